@@ -169,6 +169,25 @@ def test_other_dtypes_are_converted(stored, result):
     assert_agree(got, torchs(x, dy, gamma, beta), 1e-6)
 
 
+@pytest.mark.parametrize("dy_dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(("shape", "axis"), LAYOUTS[::2])
+def test_float16_gives_what_its_values_in_float32_do(shape, axis, dy_dtype):
+    x, dy, gamma, beta = problem(shape, axis)
+    x, dy = x.astype(np.float16), (dy * 1e-5).astype(dy_dtype)  # Such gradients are subnormal in float16.
+    assert_agree(ours(x, dy, gamma, beta), ours(x.astype("f"), dy.astype("f"), gamma, beta), 1e-6)
+    x[1, 2] = np.inf
+    with pytest.raises(InputError, match=r"x\[1, 2"):
+        ours(x, dy)
+
+
+@pytest.mark.parametrize(
+    "store", [lambda v: v.repeat(2)[::2], lambda v: v[::-1].copy()[::-1], lambda v: v.astype(">f8"), np.ma.array, list]
+)
+def test_parameters_may_be_stored_in_any_way(store):
+    x, dy, gamma, beta = problem((8, 3))
+    assert_agree(ours(x, dy, store(gamma), beta), torchs(x, dy, gamma, beta), 1e-12)
+
+
 def test_read_only_and_broadcast_arrays_are_accepted_and_left_alone():
     x, _, gamma, beta = problem((20, 3))
     dy = np.broadcast_to(x[:, :1], x.shape)
@@ -193,7 +212,7 @@ def test_backward_uses_the_gamma_of_the_forward_pass():
 def test_what_is_saved_can_be_pickled_without_addresses_of_code():
     x, dy, gamma, beta = problem((8, 3))
     saved = pickle.loads(pickle.dumps(batch_norm_forward(x, gamma, beta)[1]))
-    assert not saved.layout.passes
+    assert not saved.layout.passes.cache_info().currsize
     assert_agree(batch_norm_backward(dy, saved), torchs(x, dy, gamma, beta)[1:], 1e-12)
 
 
@@ -217,6 +236,8 @@ def test_a_batch_that_was_overwritten_is_noticed():
         ({"x": np.eye(3) * 1e200}, "overflows"),
         ({"x": np.eye(3, dtype=np.int64) + 18 * 10**17}, "Subtract an origin"),
         ({"gamma": [1]}, r"gamma must have shape \(3,\)"),
+        ({"gamma": np.ones(2), "beta": np.zeros(3)}, "gamma must have shape"),
+        ({"gamma": np.ones(3), "beta": np.zeros((3, 1))}, "beta must have shape"),
         ({"beta": [0, np.nan, 0]}, r"beta\[1\] is nan"),
         ({"mean": [0, 0, 0]}, "both mean and var"),
         ({"mean": [0, 0, 0], "var": [1, 1, -1e-9]}, r"negative .* var\[2\]"),

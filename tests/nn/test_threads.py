@@ -58,10 +58,10 @@ def test_an_output_is_not_reused_while_a_view_of_it_lives():
 
 
 def test_idle_memory_is_reused_and_bounded():
-    like = np.empty(2**20)
-    address = buffers.empty_like(like).ctypes.data
-    assert buffers.empty_like(like).ctypes.data == address
-    held = [buffers.empty_like(like) for _ in range(20)]
+    new = buffers.allocator((2**20,), np.dtype(float))
+    address = new().ctypes.data
+    assert new().ctypes.data == address
+    held = [new() for _ in range(20)]
     assert len({array.ctypes.data for array in held}) == 20
     del held
-    assert 0 < sum(block.size for block in buffers._idle) <= buffers.MOST_BYTES
+    assert 0 < sum(map(len, buffers._idle)) <= buffers.MOST_BYTES

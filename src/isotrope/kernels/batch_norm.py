@@ -12,20 +12,10 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
-from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType
+from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, result_dtype
 from isotrope.kernels import batch_norm_steps as steps
-from isotrope.kernels.batch_norm_intrinsics import MOST_LANES, address
-from isotrope.kernels.batch_norm_rows import (
-    BETA,
-    GAMMA,
-    MEAN,
-    REST,
-    RUNNING_MEAN,
-    RUNNING_VAR,
-    SUMS,
-    TABLE_ROWS,
-    VARIANCE,
-)
+from isotrope.kernels.batch_norm_intrinsics import MOST_LANES, READS_HALVES
+from isotrope.kernels.batch_norm_rows import CENTRE, GAP, OFFSET, SCALE, SUMS, TABLE_ROWS, VARIANCE
 from isotrope.kernels.batch_norm_steps import PLAN, PLAN_TYPE
 from isotrope.kernels.batch_norm_team import STEPS, perform, team
 from isotrope.kernels.jit import kernel
@@ -44,6 +34,11 @@ LANE_ROWS = 128
 SET_UP_ROWS = 4
 # Tiles enough to keep the threads evenly busy. Rows are cut only to reach this many.
 ENOUGH_TILES = 32
+# Values of x that are compared between the passes: enough to notice an array that was overwritten, at little cost.
+PROBES = 61
+
+FLOAT16: DType = np.dtype(np.float16)
+_ROWS, _ROW = types.float64[:, ::1], types.float64[::1]
 
 
 def _even(length: int, most: int) -> int:
@@ -66,72 +61,124 @@ def _cut(rows: int, channels: int, run: int) -> tuple[int, int, int]:
     return band, _even(rows, max(depth, ceil(rows / blocks))), fold
 
 
+def readable(dtype: DType) -> tuple[DType, ...]:
+    """Return the dtypes that a pass with this dtype of output reads as they are."""
+    return (dtype, FLOAT16) if dtype == FLOAT32 and READS_HALVES else (dtype,)
+
+
 @cache
-def _address(step: Any, dtype: DType, backward: bool, precision: DType) -> int:
-    data, out, wide = (types.CPointer(from_dtype(kind)) for kind in (dtype, precision, FLOAT64))
-    return address(step, (data, data if backward else types.none, out, wide, wide, PLAN_TYPE))
+def _address(step: Any, *dtypes: DType | None) -> int:
+    """Compile a step for these dtypes of x, dy and the output, and return where its C entry point is."""
+    pointers = (
+        types.none if dtype is None else types.CPointer(types.uint16 if dtype == FLOAT16 else from_dtype(dtype))
+        for dtype in (*dtypes, FLOAT64, FLOAT64)
+    )
+    arguments = (*pointers, PLAN_TYPE, types.int64)
+    step.compile(types.int64(*arguments))
+    return types.CompileResultWAP(step.overloads[arguments]).__wrapper_address__()
+
+
+@cache
+def _entry(function: Any, batches: tuple[DType, ...], rest: tuple[Any, ...]) -> Any:
+    """Compile a pass, which sees its batches as bits. What is returned does not check its arguments' types.
+
+    Numba's checks and reference counts would cost as much as the pass over a small batch does.
+    """
+    function.targetoptions["_nrt"] = False
+    bits = (from_dtype(np.dtype(f"u{dtype.itemsize}"))[::1] for dtype in batches)
+    return function.compile((types.int64[::1], types.int64, types.int64[:, ::1], types.int64[::1], _ROWS, *bits, *rest))
 
 
 class Pass:
-    """A forward or backward pass over contiguous batches of the shape (rows, channels, run).
+    """A pass over contiguous batches of the shape (rows, channels, run): forward if ``dy`` has no dtype, else backward.
 
     ``training`` says that the statistics are the batch's own. A ``careful`` pass sums float32 in float64.
     """
 
     def __init__(
-        self, shape: tuple[int, int, int], dtype: DType, eps: float, *, backward: bool, training: bool, careful: bool
+        self, shape: tuple[int, int, int], eps: float, training: bool, x: DType, dy: DType | None, careful: bool
     ) -> None:
         rows, channels, run = shape
         band, depth, fold = _cut(max(1, rows), channels, run)
         strips, blocks = ceil(channels / band), max(1, ceil(rows / depth))
-        precision = FLOAT64 if careful else dtype
+        out = result_dtype(x)
+        precision = FLOAT64 if careful else out
         summing, writing = (steps.sum_lanes, steps.write_lanes) if fold else (steps.sum_runs, steps.write_runs)
-        stages = [(strips, steps.settle, dtype), (strips * blocks, writing, dtype)]
-        if summed := backward or training:
-            stages[:0] = (strips, steps.pick_origins, dtype), (strips * blocks, summing, precision)
-        rounds = [[tasks, _address(step, dtype, backward, kind)] for tasks, step, kind in stages]
+        stages = [(strips, steps.settle, out), (strips * blocks, writing, out)]
+        if summed := training or dy is not None:
+            stages.insert(0, (strips * blocks, summing, precision))
+        if training and dy is None:
+            stages.insert(0, (strips, steps.pick_origins, out))
+        rounds = [[tasks, _address(step, x, dy, kind)] for tasks, step, kind in stages]
         if blocks == 1:  # A tile that holds whole channels need not wait for the others.
             rounds = [[strips, *(step for _, step in rounds)]]
         self.rounds = np.array([row + [0] * (1 + STEPS - len(row)) for row in rounds], np.int64)
         sizes = (*shape, band, depth, fold, blocks * summed, precision == FLOAT32)
         self.plan = np.array([(*sizes, 1 / (rows * run) if training else 0, eps)], PLAN).view(np.int64)
-        self.table_shape = SUMS + 2 * blocks * summed + (0 if backward else TABLE_ROWS), channels
+        self.numbers_shape = TABLE_ROWS * (dy is None) + SUMS + 2 * blocks * summed, channels
         self.count = rows * run * training
         self.work = (rows + SET_UP_ROWS * bool(fold)) * channels * run
         self.threads = max(1, min(strips * blocks, self.work // THREAD_SHARE))
+        if dy is None:
+            self.entry = _entry(_forward, (x, out), (types.int64, types.float64, _ROW, _ROW, _ROW, _ROW))
+        else:
+            self.entry = _entry(_backward, (x, dy, out), (_ROWS,))
 
-    def forward(self, x: Array, y: Array, vectors: tuple[Array, ...], weight: float) -> Array | None:
-        """Fill ``y`` and return the table. Return None if a value was not finite, or quick sums would not do.
+    def forward(
+        self, x: Array, y: Array, weight: float, gamma: Array, beta: Array, mean: Array, var: Array
+    ) -> tuple[Array, bool, int]:
+        """Fill ``y``. Return the table, whether all was finite and quick sums would do, and a checksum of ``x``.
 
-        ``vectors`` are gamma, beta, a mean and a variance. In training, the last two are running statistics: the table
-        gets them moved towards the batch's by ``weight``.
+        The four vectors must be contiguous float64. In training the last two are running statistics, and the scratch,
+        which lies under the table, gets them moved towards the batch's by ``weight``.
         """
-        table = np.empty(self.table_shape)
+        table = np.empty(self.numbers_shape)
         threads = 1 if self.threads == 1 else team.muster(self.threads, self.work)
-        done = _forward(team.board, threads, self.rounds, self.plan, x, y, table, self.count, weight, *vectors)
-        return table if done else None
+        done, checksum = self.entry(
+            team.board, threads, self.rounds, self.plan, table, x, y, self.count, weight, gamma, beta, mean, var
+        )
+        return table, done, checksum
 
-    def backward(self, x: Array, dy: Array, dx: Array, table: Array) -> Array | None:
-        """Fill ``dx`` and return the scratch, or None if a value was not finite."""
-        scratch = np.empty(self.table_shape)
+    def backward(self, x: Array, dy: Array, dx: Array, table: Array) -> tuple[Array, bool, int]:
+        """Fill ``dx``. Return the scratch, whether all was finite, and a checksum of ``x``."""
+        scratch = np.empty(self.numbers_shape)
         threads = 1 if self.threads == 1 else team.muster(self.threads, self.work)
-        return scratch if perform(team.board, threads, self.rounds, x, dy, dx, table, scratch, self.plan) else None
+        done, checksum = self.entry(team.board, threads, self.rounds, self.plan, scratch, x, dy, dx, table)
+        return scratch, done, checksum
+
+
+@kernel
+def _checksum(bits: Array) -> Any:
+    total = np.uint64(0)
+    # An odd step does not stay in one channel when their number is even.
+    for i in range(0, len(bits), len(bits) // PROBES | 1):
+        total = total * np.uint64(33) + bits[i]
+    return total
 
 
 @kernel
 def _forward(
-    board: Array, threads: int, rounds: Array, plan: Array, x: Array, y: Array, table: Array, count: int, weight: float,
+    board: Array, threads: int, rounds: Array, plan: Array, table: Array, x: Array, y: Array, count: int, weight: float,
     gamma: Array, beta: Array, mean: Array, var: Array,
-) -> bool:  # fmt: skip
-    # This is all one call because on small batches each call from Python costs as much as a pass does.
+) -> tuple[bool, int]:  # fmt: skip
+    scratch = table[TABLE_ROWS:]
     for c in range(len(gamma)):
-        table[GAMMA, c], table[BETA, c] = gamma[c], beta[c]
+        table[SCALE, c], scratch[OFFSET, c] = gamma[c], beta[c]
     for c in range(0 if count else len(gamma)):
-        table[MEAN, c], table[REST, c], table[VARIANCE, c] = mean[c], 0, var[c]
-    failed = not perform(board, threads, rounds, x, x, y, table, table[TABLE_ROWS:], plan)
+        table[CENTRE, c], table[GAP, c], table[VARIANCE, c] = mean[c], 0, var[c]
+    words = x.ctypes.data, x.ctypes.data, y.ctypes.data, table.ctypes.data, scratch.ctypes.data, plan.ctypes.data
+    failed = not perform(board, threads, rounds, words)
     unbiased = weight * (count / (count - 1))
     for c in range(len(gamma) if count else 0):
-        table[RUNNING_MEAN, c] = new_mean = (1 - weight) * mean[c] + weight * table[MEAN, c]
-        table[RUNNING_VAR, c] = new_var = (1 - weight) * var[c] + unbiased * table[VARIANCE, c]
+        scratch[SUMS, c] = new_mean = (1 - weight) * mean[c] + weight * (table[CENTRE, c] + table[GAP, c])
+        scratch[SUMS + 1, c] = new_var = (1 - weight) * var[c] + unbiased * table[VARIANCE, c]
         failed |= not (abs(new_mean) < np.inf) & (new_var < np.inf) & (var[c] >= 0)
-    return not failed
+    return not failed, _checksum(x)
+
+
+@kernel
+def _backward(
+    board: Array, threads: int, rounds: Array, plan: Array, scratch: Array, x: Array, dy: Array, dx: Array, table: Array
+) -> tuple[bool, int]:
+    words = x.ctypes.data, dy.ctypes.data, dx.ctypes.data, table.ctypes.data, scratch.ctypes.data, plan.ctypes.data
+    return perform(board, threads, rounds, words), _checksum(x)

@@ -1,33 +1,33 @@
-"""What batch normalisation needs and Numba has no words for: atomics, calls by address, and room on the stack."""
+"""What batch normalisation needs and Numba has no words for: atomics, calls by address, float16, room on the stack."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 
-# An intrinsic is called without its first argument, which type checkers cannot follow.
-intrinsic: Any = extending.intrinsic
+from isotrope.kernels.lanes import intrinsic
 
 # Lanes in a tile: what keeps their numbers in the nearest cache, and on the stack.
 MOST_LANES = 1024
 
+# Without an instruction that widens float16, LLVM calls a library that Numba does not link.
+_MACHINE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+READS_HALVES = _MACHINE.startswith(("aarch64", "arm64")) or "+f16c" in _FEATURES
 
-def address(step: Any, pointers: tuple[Any, ...]) -> int:
-    """Compile a step for these types of pointer, and return where its C entry point is."""
-    arguments = (*pointers, types.int64)
-    step.compile(types.int64(*arguments))
-    return types.CompileResultWAP(step.overloads[arguments]).__wrapper_address__()
+
+def _cell(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.gep(context.make_array(signature.args[0])(context, builder, values[0]).data, [values[1]])
 
 
 def _atomic(operation: str) -> Any:
     @intrinsic
     def change(typing: Any, board: Any, cell: Any, value: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            cells = context.make_array(board)(context, builder, values[0]).data
-            return builder.atomic_rmw(operation, builder.gep(cells, [values[1]]), values[2], "seq_cst")
+            return builder.atomic_rmw(operation, _cell(context, builder, signature, values), values[2], "seq_cst")
 
         return types.int64(board, types.int64, types.int64), build
 
@@ -43,8 +43,7 @@ def read(typing: Any, board: Any, cell: Any) -> Any:
     """Read a cell that another thread may be changing."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        cells = context.make_array(board)(context, builder, values[0]).data
-        return builder.load_atomic(builder.gep(cells, [values[1]]), "seq_cst", 8)
+        return builder.load_atomic(_cell(context, builder, signature, values), "seq_cst", 8)
 
     return types.int64(board, types.int64), build
 
@@ -63,7 +62,13 @@ def call(typing: Any, function: Any, *words: Any) -> Any:
 
 @intrinsic
 def like(typing: Any, pointer: Any, value: Any) -> Any:
-    """Convert a value to the type that a pointer points to."""
+    """Convert a value to the type that a pointer points to. Numba has no float16, so a uint16 stands for one."""
+
+    def widen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fpext(builder.bitcast(values[1], ir.HalfType()), context.get_value_type(pointer.dtype))
+
+    if value == types.uint16:
+        return pointer.dtype(pointer, value), widen
     return pointer.dtype(pointer, pointer.dtype), lambda context, builder, signature, values: values[1]
 
 

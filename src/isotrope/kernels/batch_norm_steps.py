@@ -4,7 +4,7 @@ The batch is seen as (rows, channels, run). Long runs are vectorised along the r
 matrix, and each of its columns, a lane, carries its channel's numbers.
 
 Every step takes pointers to x, dy, the output, the table, the scratch and the plan. Its types choose what is compiled:
-where ``dy`` is None only the forward branch is, and a step that sums does so in the precision of ``out``.
+where ``dy`` is None only the forward branch is, and a step works in the precision of ``out``.
 """
 
 from __future__ import annotations
@@ -15,20 +15,7 @@ import numpy as np
 from numba import from_dtype
 
 from isotrope.kernels.batch_norm_intrinsics import like, stack_lanes
-from isotrope.kernels.batch_norm_rows import (
-    BETA,
-    CENTRE,
-    GAMMA,
-    INVERSE,
-    INVERSE_SD,
-    MEAN,
-    OFFSET,
-    REST,
-    SCALE,
-    SLOPE,
-    SUMS,
-    VARIANCE,
-)
+from isotrope.kernels.batch_norm_rows import CENTRE, GAP, INVERSE_SD, OFFSET, SCALE, SLOPE, SUMS, VARIANCE
 from isotrope.kernels.jit import kernel
 
 Pointer: TypeAlias = Any
@@ -41,8 +28,8 @@ PLAN_TYPE = from_dtype(PLAN)
 
 # Under this length a run does not fill a vector, so loops over lanes go across the channels instead.
 SHORT_RUN = 8
-# Rows summed for each visit to a lane's totals, which are in memory.
-UNROLL = 4
+# Rows of x and dy read for each visit to a lane's totals, which are in memory. More would evict each other.
+STREAMS = 4
 # Visits to a lane, and values of a run, after which the totals move to float64: float32 stays good to about 1e-7.
 VISITS, STRETCH = 32, 1024
 # Quick sums are refused where the mean lies this many variances from the origin, as too many digits cancel,
@@ -72,27 +59,33 @@ def _terms(x: Pointer, dy: Pointer, out: Pointer, i: int, origin: float) -> tupl
 
 
 @kernel
-def _output(x: Pointer, dy: Pointer, i: int, centre: Any, scale: Any, offset: Any, inverse: Any, slope: Any) -> Any:
+def _output(x: Pointer, dy: Pointer, out: Pointer, i: int, coefficients: tuple[Any, ...]) -> Any:
+    centre, scale, offset, inverse, slope = coefficients
     # Centring comes first, so a large mean costs no digits and a constant channel gives exactly beta.
+    deviation = like(out, x[i]) - centre
     if dy is None:
-        return (x[i] - centre) * scale + offset
-    return ((x[i] - centre) * inverse * slope + (dy[i] + offset)) * scale
+        return deviation * scale + offset
+    return (deviation * inverse * slope + (like(out, dy[i]) + offset)) * scale
 
 
 @kernel
-def _spread(scratch: Pointer, start: int, band: int, lanes: Pointer, plan: Any) -> None:
+def _spread(values: Pointer, start: int, band: int, lanes: Pointer, plan: Any) -> Pointer:
     """Give each lane its channel's value."""
     run = plan.run
     for repeat in range(plan.fold):
-        if run < SHORT_RUN:
+        if run == 1:
+            for c in range(band):
+                lanes[repeat * band + c] = values[start + c]
+        elif run < SHORT_RUN:
             for k in range(run):
                 for c in range(band):
-                    lanes[(repeat * band + c) * run + k] = scratch[start + c]
+                    lanes[(repeat * band + c) * run + k] = values[start + c]
         else:
             for c in range(band):
-                value = like(lanes, scratch[start + c])
+                value = like(lanes, values[start + c])
                 for k in range(run):
                     lanes[(repeat * band + c) * run + k] = value
+    return lanes
 
 
 @kernel
@@ -100,7 +93,10 @@ def _gather(scratch: Pointer, start: int, band: int, lanes: Pointer, plan: Any) 
     """Add each lane to its channel's value."""
     run = plan.run
     for repeat in range(plan.fold):
-        if run < SHORT_RUN:
+        if run == 1:
+            for c in range(band):
+                scratch[start + c] += lanes[repeat * band + c]
+        elif run < SHORT_RUN:
             for k in range(run):
                 for c in range(band):
                     scratch[start + c] += lanes[(repeat * band + c) * run + k]
@@ -114,18 +110,16 @@ def _gather(scratch: Pointer, start: int, band: int, lanes: Pointer, plan: Any) 
 
 @kernel
 def pick_origins(x: Pointer, dy: Pointer, out: Pointer, table: Pointer, scratch: Pointer, plan: Any, task: int) -> int:
-    """Choose the number that each channel's sums are taken about: its mean, or else the mean of four of its values."""
+    """Choose the number that each channel's sums are taken about: the mean of four of its values."""
     _, first, band, start = _tile(plan, task)
     d, run = plan.channels, plan.run
-    if dy is None:
-        stride = (plan.rows - 1) // 3 * d * run + (run - 1) // 3
-        for c in range(band):
-            i = start + c * run
-            gaps = (x[i + stride] - x[i]) + (x[i + 2 * stride] - x[i]) + (x[i + 3 * stride] - x[i])
-            scratch[CENTRE * d + first + c] = x[i] + gaps * like(x, 0.25)
-    else:
-        for c in range(first, first + band):
-            scratch[CENTRE * d + c] = like(x, table[MEAN * d + c])
+    stride = (plan.rows - 1) // 3 * d * run + (run - 1) // 3
+    for c in range(band):
+        i = start + c * run
+        value, gaps = like(out, x[i]), like(out, 0)
+        for other in range(1, 4):
+            gaps += like(out, x[i + other * stride]) - value
+        table[CENTRE * d + first + c] = value + gaps * like(out, 0.25)
     return 1
 
 
@@ -138,7 +132,7 @@ def sum_runs(x: Pointer, dy: Pointer, out: Pointer, table: Pointer, scratch: Poi
         scratch[sums + c] = scratch[sums + d + c] = 0
     for row in range(corner, end, d * run):
         for c in range(band):
-            origin, start, stop = like(out, scratch[CENTRE * d + first + c]), row + c * run, row + (c + 1) * run
+            origin, start, stop = like(out, table[CENTRE * d + first + c]), row + c * run, row + (c + 1) * run
             while start < stop:
                 weights = products = like(out, 0)
                 for k in range(min(STRETCH, stop - start)):
@@ -156,12 +150,12 @@ def sum_lanes(x: Pointer, dy: Pointer, out: Pointer, table: Pointer, scratch: Po
     block, first, band, start = _tile(plan, task)
     d, end = plan.channels, _end(plan, block)
     width, pitch, sums = plan.fold * band * plan.run, plan.fold * d * plan.run, (SUMS + 2 * block) * d + first
-    origins, weights, products = stack_lanes(out), stack_lanes(out), stack_lanes(out)
-    _spread(scratch, CENTRE * d + first, band, origins, plan)
+    origins = _spread(table, CENTRE * d + first, band, stack_lanes(out), plan)
+    weights, products, parts = stack_lanes(out), stack_lanes(out), STREAMS if dy is None else STREAMS // 2
     for c in range(band):
         scratch[sums + c] = scratch[sums + d + c] = 0
     # Rows are taken from parts of the tile that lie far apart, so that each part is read in order.
-    gap = ((end - start - width) // pitch + 1) // UNROLL * pitch
+    gap = ((end - start - width) // pitch + 1) // parts * pitch
     stop = start + gap
     while start < end:
         for j in range(width):
@@ -170,7 +164,7 @@ def sum_lanes(x: Pointer, dy: Pointer, out: Pointer, table: Pointer, scratch: Po
             if start < stop:
                 for j in range(width):
                     few_weights, few_products = _terms(x, dy, out, start + j, origins[j])
-                    for part in range(1, UNROLL):
+                    for part in range(1, parts):
                         weight, product = _terms(x, dy, out, start + part * gap + j, origins[j])
                         few_weights += weight
                         few_products += product
@@ -183,7 +177,7 @@ def sum_lanes(x: Pointer, dy: Pointer, out: Pointer, table: Pointer, scratch: Po
                     products[j] += product
             start += pitch
             if start == stop:
-                start += (UNROLL - 1) * gap
+                start += (parts - 1) * gap
         _gather(scratch, sums, band, weights, plan)
         _gather(scratch, sums + d, band, products, plan)
     return 1
@@ -198,31 +192,26 @@ def settle(x: Pointer, dy: Pointer, out: Pointer, table: Pointer, scratch: Point
         for c in range(first, first + band):
             scratch[(SUMS + row % 2) * d + c] += scratch[(SUMS + row) * d + c]
     failed = False
-    if dy is None:
-        for c in range(first, first + band if each else first):
-            origin, shift = scratch[CENTRE * d + c], scratch[SUMS * d + c] * each
-            table[VARIANCE * d + c] = variance = abs(scratch[(SUMS + 1) * d + c] * each - shift * shift)
-            table[MEAN * d + c] = mean = origin + shift
-            table[REST * d + c] = (origin - mean) + shift
-            failed |= quick & ((shift * shift > FAR * variance) | (variance + eps < TINY))
+    if dy is not None:
         for c in range(first, first + band):
-            variance = table[VARIANCE * d + c]
-            table[INVERSE_SD * d + c] = 1 / np.sqrt(variance + eps)
-            failed |= not (variance >= 0) & (variance < np.inf)
-        for c in range(first, first + band):
-            mean, scale = table[MEAN * d + c], table[GAMMA * d + c] * table[INVERSE_SD * d + c]
-            offset = table[BETA * d + c] - ((mean - like(x, mean)) + table[REST * d + c]) * scale
-            scratch[CENTRE * d + c], scratch[SCALE * d + c], scratch[OFFSET * d + c] = mean, scale, offset
-    else:
-        for c in range(first, first + band):
-            inverse, dbeta = table[INVERSE_SD * d + c], scratch[SUMS * d + c]
-            gap = (table[MEAN * d + c] - scratch[CENTRE * d + c]) + table[REST * d + c]
+            inverse, gap, dbeta = table[INVERSE_SD * d + c], table[GAP * d + c], scratch[SUMS * d + c]
             scratch[(SUMS + 1) * d + c] = dgamma = (scratch[(SUMS + 1) * d + c] - gap * dbeta) * inverse
-            scratch[OFFSET * d + c] = (gap * inverse * dgamma - dbeta) * each
-        for c in range(first, first + band):
-            inverse, gamma, dgamma = table[INVERSE_SD * d + c], table[GAMMA * d + c], scratch[(SUMS + 1) * d + c]
-            scratch[SCALE * d + c], scratch[INVERSE * d + c] = gamma * inverse, inverse
-            scratch[SLOPE * d + c] = -dgamma * each
+            scratch[OFFSET * d + c], scratch[SLOPE * d + c] = (gap * inverse * dgamma - dbeta) * each, -dgamma * each
+        return True
+    for c in range(first, first + band if each else first):
+        table[GAP * d + c] = shift = scratch[SUMS * d + c] * each
+        table[VARIANCE * d + c] = variance = abs(scratch[(SUMS + 1) * d + c] * each - shift * shift)
+        failed |= quick & ((shift * shift > FAR * variance) | (variance + eps < TINY))
+    for c in range(first, first + band):
+        origin, shift, variance = table[CENTRE * d + c], table[GAP * d + c], table[VARIANCE * d + c]
+        table[CENTRE * d + c] = centre = like(out, origin + shift)
+        table[GAP * d + c] = (origin - centre) + shift
+        table[INVERSE_SD * d + c] = 1 / np.sqrt(variance + eps)
+        failed |= not (variance >= 0) & (variance < np.inf)
+    # The scale and the offset came in as gamma and beta.
+    for c in range(first, first + band):
+        table[SCALE * d + c] = scale = table[SCALE * d + c] * table[INVERSE_SD * d + c]
+        scratch[OFFSET * d + c] -= table[GAP * d + c] * scale
     return not failed
 
 
@@ -231,14 +220,14 @@ def write_runs(x: Pointer, dy: Pointer, out: Pointer, table: Pointer, scratch: P
     """Write a tile, and return whether all of it is finite."""
     block, first, band, corner = _tile(plan, task)
     d, run = plan.channels, plan.run
-    poison = zero = like(x, 0)
+    poison = zero = like(out, 0)
     for row in range(corner, _end(plan, block), d * run):
         for c in range(first, first + band):
-            centre, scale = like(x, scratch[CENTRE * d + c]), like(x, scratch[SCALE * d + c])
-            offset, inverse = like(x, scratch[OFFSET * d + c]), like(x, scratch[INVERSE * d + c])
-            slope, start = like(x, scratch[SLOPE * d + c]), row + (c - first) * run
+            centre, scale = like(out, table[CENTRE * d + c]), like(out, table[SCALE * d + c])
+            offset, inverse = like(out, scratch[OFFSET * d + c]), like(out, table[INVERSE_SD * d + c])
+            slope, start = like(out, scratch[SLOPE * d + c]), row + (c - first) * run
             for k in range(run):
-                out[start + k] = value = _output(x, dy, start + k, centre, scale, offset, inverse, slope)
+                out[start + k] = value = _output(x, dy, out, start + k, (centre, scale, offset, inverse, slope))
                 poison += value * zero
     return poison == 0
 
@@ -249,19 +238,23 @@ def write_lanes(x: Pointer, dy: Pointer, out: Pointer, table: Pointer, scratch: 
     block, first, band, start = _tile(plan, task)
     d, end = plan.channels, _end(plan, block)
     width, pitch = plan.fold * band * plan.run, plan.fold * d * plan.run
-    centre, scale, offset, inverse, slope = lanes = (
-        stack_lanes(x),
-        stack_lanes(x),
-        stack_lanes(x),
-        stack_lanes(x),
-        stack_lanes(x),
-    )
-    for row in range((OFFSET if dy is None else SLOPE) + 1):
-        _spread(scratch, row * d + first, band, lanes[row], plan)
-    poison = zero = like(x, 0)
-    while start < end:
-        for j in range(min(width, end - start)):
-            out[start + j] = value = _output(x, dy, start + j, centre[j], scale[j], offset[j], inverse[j], slope[j])
+    centre = _spread(table, CENTRE * d + first, band, stack_lanes(out), plan)
+    scale = _spread(table, SCALE * d + first, band, stack_lanes(out), plan)
+    offset = inverse = slope = _spread(scratch, OFFSET * d + first, band, stack_lanes(out), plan)
+    if dy is not None:
+        inverse = _spread(table, INVERSE_SD * d + first, band, stack_lanes(out), plan)
+        slope = _spread(scratch, SLOPE * d + first, band, stack_lanes(out), plan)
+    poison = more_poison = zero = like(out, 0)
+    # Two rows share each load of the coefficients. They lie far apart, so that each half of the tile is read in order.
+    gap = ((end - start - width) // pitch + 1) // 2 * pitch
+    for row in range(start, start + gap, pitch):
+        for j in range(width):
+            coefficients = centre[j], scale[j], offset[j], inverse[j], slope[j]
+            value, other = _output(x, dy, out, row + j, coefficients), _output(x, dy, out, row + gap + j, coefficients)
+            out[row + j], out[row + gap + j] = value, other
+            poison, more_poison = poison + value * zero, more_poison + other * zero
+    for row in range(start + 2 * gap, end, pitch):
+        for j in range(min(width, end - row)):
+            out[row + j] = value = _output(x, dy, out, row + j, (centre[j], scale[j], offset[j], inverse[j], slope[j]))
             poison += value * zero
-        start += pitch
-    return poison == 0
+    return poison + more_poison == 0

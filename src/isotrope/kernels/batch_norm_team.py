@@ -84,11 +84,8 @@ def _help(board: Array, seat: int) -> None:
 
 
 @kernel
-def perform(
-    board: Array, threads: int, rounds: Array, a: Array, b: Array, c: Array, d: Array, e: Array, f: Array
-) -> bool:
-    """Run the rounds in order on the steps' six arrays, alone if the board is taken. Return whether all succeeded."""
-    words = a.ctypes.data, b.ctypes.data, c.ctypes.data, d.ctypes.data, e.ctypes.data, f.ctypes.data
+def perform(board: Array, threads: int, rounds: Array, words: tuple[Any, ...]) -> bool:
+    """Run the rounds in order on the steps' pointers, alone if the board is taken. Return whether all succeeded."""
     if threads == 1 or swap(board, _OWNED, 1):
         for row in range(len(rounds)):
             for task in range(rounds[row, 0]):

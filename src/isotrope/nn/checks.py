@@ -10,6 +10,7 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, Vector
 from isotrope.core.errors import InputError
+from isotrope.sources import dense
 
 
 def whole_number(name: str, value: Any, least: float = -inf) -> int:
@@ -41,29 +42,23 @@ def check_count(count: int, shape: tuple[int, ...]) -> None:
 
 
 def real_array(name: str, values: Any) -> Array:
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise InputError(f"{name} has masked cells, and batch normalisation cannot leave them out. Fill them first.")
+    if type(values) is np.ndarray and values.dtype.kind in "biuf":
+        return values
     try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise InputError(f"{name} is not an array of numbers: {error}") from None
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold real numbers; got dtype {array.dtype}.")
-    return array
-
-
-def check_exact(values: Array) -> None:
-    if values.dtype.kind in "iu" and max(int(values.max(initial=0)), -int(values.min(initial=0))) > 2**53:
-        raise InputError("The batch has integers beyond 2**53, which float64 would round. Subtract an origin first.")
+        array = dense.real_array(values)
+    except InputError as error:
+        raise InputError(f"{name} is not an array of real numbers. {error}") from None
+    if np.ma.is_masked(array):
+        raise InputError(f"{name} has masked cells, and batch normalisation cannot leave them out. Fill them first.")
+    return np.asarray(array)
 
 
 def per_channel(name: str, values: Any, channels: int) -> Vector:
-    """Return one float64 for each channel, without a copy where none is needed."""
-    if type(values) is not np.ndarray or values.dtype is not FLOAT64:
-        values = real_array(name, values).astype(FLOAT64)
-    if values.shape != (channels,):
-        raise InputError(f"{name} must have shape ({channels},), one value for each channel; got {values.shape}.")
-    return values
+    """Return a contiguous copy with one float64 for each channel."""
+    vector = real_array(name, values).astype(FLOAT64)
+    if vector.shape != (channels,):
+        raise InputError(f"{name} must have shape ({channels},), one value for each channel; got {vector.shape}.")
+    return vector
 
 
 def check_finite(**arrays: Array) -> None:

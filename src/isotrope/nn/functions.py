@@ -6,15 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from isotrope.core.arrays import Array, Matrix, Vector
+from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector
 from isotrope.core.errors import InputError
-from isotrope.kernels.batch_norm_rows import MEAN, SUMS, VARIANCE
-from isotrope.nn.buffers import empty_like
+from isotrope.kernels.batch_norm_rows import CENTRE, GAP, SUMS, VARIANCE
 from isotrope.nn.checks import check_finite, check_variance, per_channel, real_array
 from isotrope.nn.layout import Layout, layout_of
-
-# Values of x that are compared between the passes: enough to notice an array that was overwritten, at little cost.
-PROBES = 61
 
 
 class Saved(NamedTuple):
@@ -22,7 +18,7 @@ class Saved(NamedTuple):
 
     shape: tuple[int, ...]
     flat: Array
-    probes: bytes
+    checksum: int
     layout: Layout
     table: Matrix
     careful: bool
@@ -30,7 +26,7 @@ class Saved(NamedTuple):
     @property
     def mean(self) -> Vector:
         """The mean that each channel was centred on."""
-        return self.table[MEAN].copy()
+        return self.table[CENTRE] + self.table[GAP]
 
     @property
     def var(self) -> Vector:
@@ -71,21 +67,28 @@ def normalise(
     """Run the forward pass. In training, ``mean`` and ``var`` are running statistics, and the saved table has them
     moved towards the batch's by ``weight``. Errors put ``prefix`` before their names.
     """
-    channels = layout.channels
-    vectors = (
-        per_channel("gamma", gamma, channels),
-        per_channel("beta", beta, channels),
-        per_channel(prefix + "mean", mean, channels),
-        per_channel(prefix + "var", var, channels),
-    )
-    flat = layout.flatten(x)
-    y = empty_like(flat)
+    # The compiled pass takes these on trust. On a small batch, a call to check each would cost more than the pass.
+    if not (
+        type(gamma) is type(beta) is type(mean) is type(var) is np.ndarray
+        and gamma.dtype == beta.dtype == mean.dtype == var.dtype == FLOAT64
+        and gamma.strides == beta.strides == mean.strides == var.strides == (8,)
+        and len(gamma) == len(beta) == len(mean) == len(var) == layout.channels
+    ):
+        gamma, beta, mean, var = _named((gamma, beta, mean, var), layout.channels, prefix).values()
+    flat, y = layout.flatten(x), layout.new_output()
     for careful in layout.attempts:
-        if (table := layout.passes[False, careful].forward(flat, y, vectors, weight)) is not None:
-            return layout.restore(y), Saved(x.shape, flat, _probe(flat), layout, table, careful)
-    check_finite(x=x, **dict(zip(("gamma", "beta", prefix + "mean", prefix + "var"), vectors, strict=True)))
-    check_variance(prefix + "var", vectors[-1])
+        compiled = layout.passes(flat.dtype, None, careful)
+        table, done, checksum = compiled.forward(flat, y.ravel(), weight, gamma, beta, mean, var)
+        if done:
+            return layout.restore(y), Saved(x.shape, flat, checksum, layout, table, careful)
+    check_finite(x=x, **_named((gamma, beta, mean, var), layout.channels, prefix))
+    check_variance(prefix + "var", var)
     raise InputError(f"Normalising x overflows {layout.dtype}. Scale x or gamma down, or raise eps.")
+
+
+def _named(vectors: tuple[Any, ...], channels: int, prefix: str) -> dict[str, Vector]:
+    names = "gamma", "beta", prefix + "mean", prefix + "var"
+    return {name: per_channel(name, values, channels) for name, values in zip(names, vectors, strict=True)}
 
 
 def batch_norm_backward(dy: Any, saved: Saved) -> tuple[Array, Vector, Vector]:
@@ -93,21 +96,17 @@ def batch_norm_backward(dy: Any, saved: Saved) -> tuple[Array, Vector, Vector]:
 
     dx has y's dtype, and the other two are float64. Statistics that were given to the forward pass count as constants.
     """
-    shape, flat, probes, layout, table, careful = saved
-    if type(dy) is not np.ndarray or dy.dtype is not layout.dtype:
-        dy = real_array("dy", dy)
+    shape, flat, checksum, layout, table, careful = saved
+    dy = real_array("dy", dy)
     if dy.shape != shape:
         raise InputError(f"dy must have the shape of the forward pass's output, {shape}; got {dy.shape}.")
-    if _probe(flat) != probes:
-        raise InputError("x was changed in place after the forward pass, and the backward pass needs it. Pass a copy.")
-    flat_dy, dx = layout.flatten(dy), empty_like(flat)
+    flat_dy, dx = layout.flatten(dy), layout.new_output()
     for attempt in (True,) if careful else layout.attempts:
-        if (scratch := layout.passes[True, attempt].backward(flat, flat_dy, dx, table)) is not None:
+        compiled = layout.passes(flat.dtype, flat_dy.dtype, attempt)
+        scratch, done, found = compiled.backward(flat, flat_dy, dx.ravel(), table)
+        if found != checksum:
+            raise InputError("x was changed in place after the forward pass, but backward needs it. Pass a copy.")
+        if done:
             return layout.restore(dx), scratch[SUMS + 1], scratch[SUMS]
     check_finite(dy=dy)
     raise InputError(f"The gradient overflows {layout.dtype}. Scale dy down, or raise eps.")
-
-
-def _probe(flat: Array) -> bytes:
-    # An odd step does not stay in one channel when their number is even.
-    return flat[:: len(flat) // PROBES | 1].tobytes()

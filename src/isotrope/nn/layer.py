@@ -10,7 +10,7 @@ import numpy as np
 
 from isotrope.core.arrays import Array, result_dtype
 from isotrope.core.errors import InputError
-from isotrope.kernels.batch_norm_rows import RUNNING_MEAN, RUNNING_VAR
+from isotrope.kernels.batch_norm_rows import SUMS, TABLE_ROWS
 from isotrope.nn.checks import check_eps, check_finite, check_momentum, per_channel, real_array, whole_number
 from isotrope.nn.functions import Saved, batch_norm_backward, normalise
 from isotrope.nn.layout import layout_of
@@ -73,20 +73,19 @@ class BatchNorm:
 
     def forward(self, x: Any) -> Array:
         """Return the normalised batch. Leave ``x`` unchanged until `backward` has run."""
-        if type(x) is not np.ndarray:
-            x = real_array("x", x)
+        x = real_array("x", x)
         layout = layout_of(x.shape, x.strides, x.dtype, self.axis, self.eps, self.training)
         if layout.channels != self.num_features:
             raise InputError(
                 f"This layer has {self.num_features} channels on axis {self.axis}, but x has shape {x.shape}. "
                 "Use axis=1 for channels-first batches, and axis=-1 for channels-last."
             )
-        weight = check_momentum(self.momentum)
+        weight = check_momentum(self.momentum) if self.training else 0.0
         if weight is None:
             weight = 1 / (self.num_batches_tracked + 1)
         y, saved = normalise(x, layout, self.gamma, self.beta, self.running_mean, self.running_var, weight, "running_")
         if self.training:
-            self.running_mean, self.running_var = saved.table[RUNNING_MEAN], saved.table[RUNNING_VAR]
+            self.running_mean, self.running_var = saved.table[TABLE_ROWS + SUMS], saved.table[TABLE_ROWS + SUMS + 1]
             self.num_batches_tracked += 1
         self._saved = saved
         return y
@@ -108,10 +107,10 @@ class BatchNorm:
         """
         if self.training:
             raise InputError("Only a layer in evaluation mode is a linear map. Call eval() first.")
-        state, weight = self.state(), real_array("weight", _numpy(weight))
+        state, weight = self.state(), real_array("weight", _on_host(weight))
         if not -weight.ndim <= whole_number("axis", axis) < weight.ndim or weight.shape[axis] != self.num_features:
             raise InputError(f"weight needs {self.num_features} outputs on axis {axis}, but has shape {weight.shape}.")
-        bias = np.zeros(self.num_features) if bias is None else per_channel("bias", _numpy(bias), self.num_features)
+        bias = np.zeros(self.num_features) if bias is None else per_channel("bias", _on_host(bias), self.num_features)
         check_finite(weight=weight, bias=bias)
         scale = state.gamma / np.sqrt(state.running_var + state.eps)
         folded = np.moveaxis(np.moveaxis(weight, axis, -1) * scale, -1, axis)
@@ -139,7 +138,9 @@ class BatchNorm:
 
     def load_state_dict(self, state_dict: Mapping[str, Any], prefix: str = "") -> Self:
         """Take parameters and statistics, as arrays or tensors, from torch's keys. ``prefix`` picks a model's layer."""
-        given = {key.removeprefix(prefix): _numpy(value) for key, value in state_dict.items() if key.startswith(prefix)}
+        given = {
+            key.removeprefix(prefix): _on_host(value) for key, value in state_dict.items() if key.startswith(prefix)
+        }
         if not given.keys() & {"weight", "bias"}:  # torch's affine=False.
             given["weight"] = np.ones(self.num_features)
         given = {"bias": np.zeros(self.num_features), _COUNTER: 0, **given}
@@ -157,9 +158,8 @@ class BatchNorm:
         return self
 
 
-def _numpy(value: Any) -> Any:
-    """Return a torch tensor as an array, whatever its device and precision, and anything else as it is."""
-    if not hasattr(value, "detach"):
-        return value
-    value = value.detach().cpu()
-    return (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy()
+def _on_host(value: Any) -> Any:
+    # Importing this with the layer would add a quarter to the time that takes.
+    from isotrope.sources.device import to_host
+
+    return to_host(value)

@@ -34,7 +34,7 @@ class BatchNormState:
     def __post_init__(self) -> None:
         channels = max(1, real_array("gamma", self.gamma).size)
         vectors = {
-            name: per_channel(name, getattr(self, name), channels).copy()
+            name: per_channel(name, getattr(self, name), channels)
             for name in ("gamma", "beta", "running_mean", "running_var")
         }
         check_finite(**vectors)

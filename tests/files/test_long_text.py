@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from isotrope.core.errors import InputError
+from isotrope.files import regular
 from isotrope.files.table import Table
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -156,3 +158,52 @@ def test_a_lone_column_keeps_its_missing_rows_and_counts_blank_lines(read, saved
     result = read(saved("a\n" + '""\n1.5\n' * 500 + "2.5\n" * 500 + "\n" + "2.5\n" * 500))
     assert_array_equal(result.values[:, 0], [np.nan, 1.5] * 500 + [2.5] * 1000)
     assert "Skipped 1 empty row " in result.notes
+
+
+def wide_lines(values, before="", after=""):
+    return [before.format(at) + ",".join(map(str, row)) + after.format(at) for at, row in enumerate(values.tolist())]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(("before", "after"), [("r{},", ""), ('"r{}",', ",wet,"), ("", ",r{}")])
+def test_wide_rows_are_stacked(before, after, end, read, saved, monkeypatch):
+    monkeypatch.setattr(regular, "STACKED_FROM", 10)
+    monkeypatch.setattr(regular, "_by_column", None)
+    values = np.random.default_rng(1).normal(size=(80, 12)).round(3)
+    values[[40, 41, 41], [5, 0, 11]] = np.nan
+    lines = [line.replace("nan", "") for line in wide_lines(values, before, after)]
+    first = 1 + bool(before)
+    chosen = tuple(str(first + at) for at in (11, 0, 5))
+    path = saved(end.join([*lines[:50], "", *lines[50:]]))
+    result = read(path, id="1" if before else "13")
+    assert_array_equal(result.values, values)
+    assert result.ids == [f"r{at}" for at in range(80)]
+    assert result.rows == [*range(1, 51), *range(52, 82)]
+    assert_array_equal(read(path, columns=chosen).values, values[:, [11, 0, 5]])
+
+
+def test_stacking_hides_no_fault(read, saved, monkeypatch):
+    monkeypatch.setattr(regular, "STACKED_FROM", 3)
+    assert read(saved(with_line(300, '"x,7",1,2,3')), id="name").ids[298] == "x,7"
+    with pytest.raises(InputError, match="line 300 has 3 cells"):
+        read(saved(with_line(300, "x,1,2\nx,1,2,3,4")))
+    with pytest.raises(InputError, match="line 300 has 3 cells"):
+        read(saved(with_line(300, '"x,1",2,3')))
+
+
+@pytest.mark.parametrize("late", ["1;2;7", "1;2;7;"])
+def test_a_last_column_that_begins_late_is_kept(late, read, saved):
+    blank = WHOLE.replace("\n", ";\n")
+    assert read(saved(f"a;b;late\n{blank}{late}\n{blank}")).names == ("a", "b", "late")
+
+
+@given(cuts=st.sets(st.integers(2, 199).map(lambda half: 2 * half), min_size=1, max_size=20))
+def test_subtotals_are_left_out_wherever_the_blocks_end(cuts, read, saved):
+    lines = LINES[:1]
+    for start, stop in pairwise([0, *sorted(cuts), 400]):
+        lines += [*LINES[1 + start : 1 + stop], "Subtotal,{:.4f},{:.4f},{:.4f}".format(*VALUES[start:stop].sum(axis=0))]
+    result = read(saved("\n".join(lines)), id="name")
+    assert_array_equal(result.values, VALUES)
+    assert result.ids == [f"r{at:04}" for at in range(400)]
+    assert sum(map(len, result.dataset.chunks())) == 400
+    assert "Kept" not in " ".join(result.dataset.notes)

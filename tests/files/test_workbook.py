@@ -78,3 +78,10 @@ def test_limits_and_damage(xlsx, read, saved, monkeypatch):
 def test_a_sheet_wider_than_excel_allows(xlsx, read):
     with pytest.raises(InputError, match="limit of 16,384 columns"):
         read(xlsx(data=[{"A": 1, "ZZZ": 2}]))
+
+
+def test_long_fractions_are_exact_and_text_stays_as_typed(xlsx, read):
+    rows = [["code", "x"], [1 / 3, 1e-12], ["2.50", 1e300], ["0.12345678901230", -2 / 3], ["12E-12", 0.5]]
+    result = read(xlsx(data=rows), id="code")
+    assert_allclose(result.values[:, 0], [1e-12, 1e300, -2 / 3, 0.5], rtol=1e-15)
+    assert result.ids == [repr(1 / 3), "2.50", "0.12345678901230", "12E-12"]

@@ -32,6 +32,15 @@ def test_numbers_round_trip(suffix, values, saved):
     assert_array_equal(LOADERS[suffix](path).astype(values.dtype), values)
 
 
+def test_threads_write_rows_in_order(tmp_path):
+    values, ids = np.random.default_rng(0).random((30_000, 5)), [f"é{at}" for at in range(30_000)]
+    write_rows(tmp_path / "out.csv", [Chunk(values, ids)], list("abcde"), "id")
+    with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as stream:
+        _, *rows = csv.reader(stream)
+    assert [row[0] for row in rows] == ids
+    assert_array_equal([list(map(float, row[1:])) for row in rows], values)
+
+
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     write_rows(tmp_path / "out.csv", [Chunk(np.ones((10, 1)), TEXTS, TEXTS)], ["=x"], "id", "@label")
     with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as stream:

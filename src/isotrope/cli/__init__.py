@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import signal
 import warnings
@@ -61,3 +63,5 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="isotrope")
 def main() -> None:
     """Exact, fast PCA, whitening, factor analysis and ICA of files of any size."""
+    # Python would sweep every imported module for cycles on its way out, which takes a tenth of a small job.
+    atexit.register(gc.freeze)

@@ -11,8 +11,9 @@ from isotrope.cli.console import note, print_json
 from isotrope.cli.inputs import check_outputs, fitting_source, open_files, options_from
 from isotrope.cli.pictures import check_pictures, write_pictures
 from isotrope.core.summary import Summary
+from isotrope.files.ahead import ahead
 from isotrope.files.atomic import all_or_none
-from isotrope.files.source import Files, ahead
+from isotrope.files.source import Files
 from isotrope.files.writers import write_rows
 from isotrope.methods.counts import component_counts, counts_table
 from isotrope.methods.model import Model

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import math
+import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from isotrope.core.errors import InputError
 from isotrope.files.chunk import Chunk, rows_per_chunk
 from isotrope.files.columns import select
 from isotrope.files.limits import MAX_ARRAY_COLUMNS, check_columns
+from isotrope.files.notes import Notes
 from isotrope.files.options import ReadOptions
 from isotrope.files.stored import Stored
 
@@ -52,8 +55,9 @@ class RawArray:
         return math.prod(self.shape[1:])
 
     def blocks(self, start: int, size: int) -> Iterator[Array]:
-        """Yield flattened rows from ``start`` on. They are read, since mapped pages would count as our memory."""
+        """Yield flattened rows from ``start`` on. An array of several blocks is mapped, which saves a copy."""
         n = self.shape[0]
+        mapped = n > size and not self.file.gzipped and self.offset % self.dtype.itemsize == 0
         with self.file.open() as stream:
             for first in range(start, n, size):
                 count = min(size, n - first)
@@ -62,6 +66,8 @@ class RawArray:
                     for position, column in enumerate(columns):
                         self._fill(column, stream, position * n + first)
                     block = columns.reshape(*self.shape[:0:-1], count).T.reshape(count, -1)
+                elif mapped:
+                    block = self._window(stream, first, count)
                 else:
                     block = np.empty((count, self.width), self.dtype)
                     self._fill(block, stream, first * self.width)
@@ -76,7 +82,19 @@ class RawArray:
     def _fill(self, target: Array, stream: io.BufferedIOBase, index: int) -> None:
         stream.seek(self.offset + index * self.dtype.itemsize)
         if stream.readinto(target.reshape(-1).view(np.uint8).data) < target.nbytes:
-            raise InputError(f"{self.file.name} is truncated: it ends before the rows that its header promises.")
+            raise self._truncated()
+
+    def _window(self, stream: Any, first: int, count: int) -> Array:
+        """Map only these rows, since mapped pages count as our memory, and fetch them before they are needed."""
+        start, size = self.offset + first * self.width * self.dtype.itemsize, count * self.width * self.dtype.itemsize
+        if stream.seek(0, io.SEEK_END) < start + size:
+            raise self._truncated()
+        window = np.asarray(np.memmap(stream, np.uint8, "c", start, size))
+        window[:: mmap.PAGESIZE].max()
+        return window.view(self.dtype).reshape(count, self.width)
+
+    def _truncated(self) -> InputError:
+        return InputError(f"{self.file.name} is truncated: it ends before the rows that its header promises.")
 
     def _size(self, expected: int) -> int:
         file = self.file
@@ -102,7 +120,7 @@ class ArrayReader:
         self.estimated_rows = array.shape[0]
         self.n_rows: int | None = array.shape[0]
         self.image_shape = array.shape[1:] if len(array.shape) > 2 and self._all else None
-        self.notes: list[str] = []
+        self.notes = Notes()
 
     def chunks(self, start: int = 0) -> Iterator[Chunk]:
         chosen = self.selection

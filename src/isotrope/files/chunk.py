@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Protocol
 
+import numpy as np
+
 from isotrope.core.arrays import Array, DType
+from isotrope.files.notes import Notes
 
 if TYPE_CHECKING:
     from isotrope.files.columns import Selection
@@ -34,6 +38,12 @@ class Chunk:
         ids, labels = (None if texts is None else texts[rows] for texts in (self.ids, self.labels))
         return Chunk(self.values[rows], ids, labels, self.path, self.row_numbers[rows])
 
+    def without(self, rows: Array) -> Chunk:
+        kept = np.ones(len(self), bool)
+        kept[rows] = False
+        ids, labels = (None if texts is None else list(compress(texts, kept)) for texts in (self.ids, self.labels))
+        return Chunk(self.values[kept], ids, labels, self.path, np.asarray(self.row_numbers)[kept])
+
 
 class Reader(Protocol):
     """One file, whose layout is known and whose columns are chosen."""
@@ -43,7 +53,7 @@ class Reader(Protocol):
     n_rows: int | None
     estimated_rows: int
     image_shape: tuple[int, ...] | None
-    notes: list[str]
+    notes: Notes
 
     def chunks(self) -> Iterator[Chunk]: ...
 

@@ -7,13 +7,11 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from isotrope.core.errors import InputError, option
+from isotrope.core.layout import listed
 from isotrope.files.options import ReadOptions
 
-# Enough names to recognise a table by, on one line of a message.
-NAMES_SHOWN = 12
 # A measurement may count 1, 2, 3 by chance, but hardly this far.
 EVIDENT_COUNT = 10
 EMPTY = "empty"
@@ -41,11 +39,6 @@ class Selection:
 
     def name(self, position: int) -> str:
         return self.header[position] if self.header else str(position + 1)
-
-
-def listed(names: Iterable[str]) -> str:
-    shown = [f'"{name[:60]}"' for name in islice(names, NAMES_SHOWN + 1)]
-    return ", ".join(shown[:NAMES_SHOWN]) + (" and more" if len(shown) > NAMES_SHOWN else "")
 
 
 def folded(name: str) -> str:

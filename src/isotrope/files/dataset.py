@@ -5,18 +5,20 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from os import PathLike
 
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.errors import InputError, option
+from isotrope.core.layout import listed
 from isotrope.files.binary import ArrayReader, as_text
 from isotrope.files.chunk import Chunk, Reader
-from isotrope.files.columns import Selection, folded, listed
+from isotrope.files.columns import Selection, folded
 from isotrope.files.idx import idx_array, is_idx
 from isotrope.files.labels import read_labels
+from isotrope.files.notes import Notes
 from isotrope.files.npy import is_npy, npy_array
 from isotrope.files.options import ReadOptions
 from isotrope.files.rounding import huge_columns, rounding_note
@@ -77,16 +79,15 @@ class Dataset:
             raise _no_rows(total)
 
         self._labels: Array | None = None
-        self._notes = list(chosen.notes)
+        self._notes = Notes(*chosen.notes)
         if options.labels is not None and total is not None:
-            self._labels, notes = read_labels(options.labels, total, options.encoding)
-            self._notes += notes
+            self._labels = read_labels(options.labels, total, options.encoding, self._notes)
             self.label_name = "label"
 
     @property
     def notes(self) -> list[str]:
         """What was skipped or set aside. The foot of a long text file is seen only by a pass over it."""
-        return list(dict.fromkeys([note for reader in self._readers for note in reader.notes] + self._notes))
+        return list(dict.fromkeys(chain(*(reader.notes for reader in self._readers), self._notes)))
 
     def chunks(self) -> Iterator[Chunk]:
         wanted, seen = self._rows, 0
@@ -111,8 +112,8 @@ class Dataset:
         labels = chunk.labels if self._labels is None else as_text(self._labels[rows.start : rows.stop : rows.step])
         values = chunk.values.astype(self.dtype, copy=False)
         if chunk.values.dtype.kind in "iu" and self.dtype == FLOAT64:
-            notes = (rounding_note(self.names[at] if self.names else str(at + 1)) for at in huge_columns(values))
-            self._notes += [note for note in notes if note not in self._notes]
+            for at in huge_columns(values):
+                self._notes.add(rounding_note(self.names[at] if self.names else str(at + 1)))
         return replace(chunk, values=values, labels=labels)
 
 

@@ -10,13 +10,13 @@ from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError, option
 from isotrope.files.idx import idx_array, is_idx
 from isotrope.files.lines import Lines, check_decoded, decode
+from isotrope.files.notes import Notes
 from isotrope.files.npy import is_npy, npy_array
 from isotrope.files.stored import Stored
 
 
-def read_labels(path: str | PathLike[str], n_rows: int, encoding: str | None) -> tuple[Array, list[str]]:
-    """Return the labels, and notes on what was skipped."""
-    file, notes = Stored(path), []
+def read_labels(path: str | PathLike[str], n_rows: int, encoding: str | None, notes: Notes) -> Array:
+    file = Stored(path)
     if is_idx(file) or is_npy(file):
         array = idx_array(file) if is_idx(file) else npy_array(file)
         if array.width != 1:
@@ -29,14 +29,14 @@ def read_labels(path: str | PathLike[str], n_rows: int, encoding: str | None) ->
             texts.pop()
         # A heading is not a label too, so one that comes again shows that the file is simply too long.
         if len(texts) == n_rows + 1 and texts.count(texts[0]) == 1 and not texts[0].lstrip("-").isdecimal():
-            notes.append(f'Took the first line of {file.name}, "{texts.pop(0)}", as a heading.')
+            notes.add(f'Took the first line of {file.name}, "{texts.pop(0)}", as a heading.')
         labels = np.array(texts, object)
     if len(labels) != n_rows:
         raise InputError(
             f"{file.name} has {len(labels):,} labels, but the data has {n_rows:,} rows. "
             f"Give one label for each row, counting those that {option('rows')} leaves out."
         )
-    return labels, notes
+    return labels
 
 
 def _unquoted(line: str) -> str:

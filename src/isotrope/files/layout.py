@@ -88,7 +88,8 @@ def find_layout(file: str, word: str, records: Sequence[Record], header: bool | 
 def common_width(records: Sequence[Record]) -> int:
     """Return the usual number of cells in a row that has numbers. Rows count by their cells, so notes do not win."""
     weights: Counter[int] = Counter()
-    for _, cells in [record for record in records if any(map(is_number, record.cells))] or records:
+    numeric = [cells for _, cells in records if any(map(is_number, cells[:TELLING_COLUMNS] + cells[-TELLING_COLUMNS:]))]
+    for cells in numeric or [cells for _, cells in records]:
         weights[len(cells)] += min(len(cells), USUAL_ROWS)
     return weights.most_common(1)[0][0]
 

@@ -56,7 +56,8 @@ class Lines:
             try:
                 while piece := stream.read(size):
                     yield (piece if self.encoding == "utf-8" else decoder.decode(piece).encode()).removeprefix(mark)
-                    size, mark = CHUNK_BYTES, b""
+                    # Pieces grow, so that a look at the head reads little, and parsing starts soon.
+                    size, mark = min(4 * size, CHUNK_BYTES), b""
                 decoder.decode(b"", final=True)
             except UnicodeError:
                 raise InputError(

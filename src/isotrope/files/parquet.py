@@ -16,6 +16,7 @@ from isotrope.files.arrow import matrix, texts
 from isotrope.files.chunk import Chunk, rows_per_chunk
 from isotrope.files.columns import EMPTY, numbers_rows, select
 from isotrope.files.limits import MAX_ARRAY_COLUMNS, MAX_TABLE_COLUMNS, check_columns
+from isotrope.files.notes import Notes
 from isotrope.files.options import ReadOptions
 from isotrope.files.rounding import huge_columns, rounding_note
 from isotrope.files.stored import Stored
@@ -24,6 +25,8 @@ from isotrope.files.stored import Stored
 SAMPLE_ROWS = 256
 # Each column is read through a buffer of this size, so that a huge row group is never held whole.
 BUFFER_BYTES = 64 * 2**10
+# pyarrow pays for each column of each batch, and holds a page of each column anyway, which has more rows than this.
+FEWEST_ROWS = 512
 
 
 class ParquetReader:
@@ -44,7 +47,7 @@ class ParquetReader:
         self.estimated_rows = self._metadata.num_rows
         self.n_rows: int | None = self._metadata.num_rows
         self.image_shape: tuple[int, ...] | None = None
-        self.notes: list[str] = []
+        self.notes = Notes()
 
         types = schema.types
         whole = [at for at, kind in enumerate(types) if pa.types.is_integer(kind) and not options.columns]
@@ -73,7 +76,8 @@ class ParquetReader:
         if self._listed:
             kinds, width = [kinds[0].value_type], self._list_width(kinds[0])
             self.selection = replace(self._chosen, header=None, width=width, values=range(width))
-        self.dtype: DType = np.result_type(*set(map(_dtype, kinds)))
+        self._needs_cast = any(map(_is_odd, set(kinds)))
+        self.dtype: DType = np.result_type(*map(_dtype, set(kinds)))
         if self.dtype.kind != "f" and self._has_nulls():
             self.dtype = FLOAT64
         self._may_round = [self.dtype == FLOAT64 and not pa.types.is_floating(kind) for kind in kinds]
@@ -81,9 +85,9 @@ class ParquetReader:
     def chunks(self) -> Iterator[Chunk]:
         chosen, start = self._chosen, 1
         carried = [at for at in (chosen.id, chosen.label) if at is not None]
-        size = rows_per_chunk(len(self.selection.values), self.dtype.itemsize)
-        for table in self._read([*chosen.values, *carried], size):
-            numbers = table.select(list(map(chosen.name, chosen.values)))
+        names = list(map(chosen.name, chosen.values))
+        for table in self._read([*chosen.values, *carried], self._batch_rows()):
+            numbers = table.select(names) if carried else table
             values = self._unlisted(numbers[0], start) if self._listed else self._matrix(numbers)
             self._note_rounding(values)
             try:
@@ -97,12 +101,15 @@ class ParquetReader:
         if start - 1 != self.n_rows:
             raise self._damaged(f"it has {start - 1:,} of {self.n_rows:,} rows")
 
+    def _batch_rows(self) -> int:
+        rows = rows_per_chunk(len(self.selection.values), self.dtype.itemsize)
+        return rows if self._listed else max(rows, FEWEST_ROWS)
+
     def _note_rounding(self, values: Array) -> None:
         for column in huge_columns(values) if any(self._may_round) else ():
             at = 0 if self._listed else column
-            note = rounding_note(self._names[self._chosen.values[at]])
-            if self._may_round[at] and note not in self.notes:
-                self.notes.append(note)
+            if self._may_round[at]:
+                self.notes.add(rounding_note(self._names[self._chosen.values[at]]))
 
     def _read(self, columns: Sequence[int], size: int) -> Iterator[pa.Table]:
         names = [self._names[at] for at in dict.fromkeys(columns)]
@@ -121,9 +128,9 @@ class ParquetReader:
             raise self._damaged(error) from None
 
     def _matrix(self, table: pa.Table) -> Array:
-        for at, kind in enumerate(table.schema.types):
-            if pa.types.is_decimal(kind) or pa.types.is_boolean(kind) or pa.types.is_float16(kind):
-                table = table.set_column(at, str(at), table[at].cast(pa.float64()))
+        if self._needs_cast:
+            columns = [column.cast(pa.float64()) if _is_odd(column.type) else column for column in table.columns]
+            table = pa.Table.from_arrays(columns, table.column_names)
         return matrix(table, self.dtype)
 
     def _unlisted(self, column: pa.ChunkedArray, start: int) -> Array:
@@ -153,7 +160,7 @@ class ParquetReader:
     def _has_nulls(self) -> bool:
         """Say whether whole numbers have to be read as floating-point, to make room for NaN."""
         # The file's statistics would say too, but pyarrow ends the process if they are damaged.
-        for table in self._read(self._chosen.values, rows_per_chunk(len(self.selection.values), self.dtype.itemsize)):
+        for table in self._read(self._chosen.values, self._batch_rows()):
             columns = [table[0], table[0].chunk(0).flatten()] if self._listed else table.columns
             if any(column.null_count for column in columns):
                 return True
@@ -180,6 +187,11 @@ class ParquetReader:
 
 def _is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def _is_odd(kind: pa.DataType) -> bool:
+    """Say whether pyarrow leaves a type out of its matrices."""
+    return pa.types.is_decimal(kind) or pa.types.is_boolean(kind) or pa.types.is_float16(kind)
 
 
 def _is_list(kind: pa.DataType) -> bool:

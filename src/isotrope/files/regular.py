@@ -11,37 +11,38 @@ import pyarrow.csv
 
 from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError
-from isotrope.files.arrow import matrix, texts
+from isotrope.files.arrow import matrix
 from isotrope.files.cells import MISSING
 from isotrope.files.chunk import Chunk
 from isotrope.files.dialect import split_records
 from isotrope.files.lines import decode
 from isotrope.files.table import Table
+from isotrope.files.totals import Captions
 
 NULLS = sorted({spelling for word in MISSING for spelling in (word, word.upper(), word.title())})
 # pyarrow's threads take a piece each. It pays for each column of each piece, so wide tables get larger pieces.
 PIECE_BYTES = 2**20
 PIECE_BYTES_A_COLUMN = 4096
-# Past this many columns, that cost in time and memory outgrows the cost of reading records.
+# From this many columns, it is quicker to give it all the numbers as one column.
+STACKED_FROM = 2000
+# Past this many, its cost in time and memory outgrows that of reading records.
 WIDEST = 10_000
 
+# The numbers of a block, and the cells of some other columns by their positions.
+Parsed = tuple[Array, dict[int, list[str]]]
 
-def read_regular(block: bytes, line: int, count: int, separator: str, table: Table) -> Chunk | None:
+
+def read_regular(block: bytes, line: int, count: int, separator: str, table: Table) -> tuple[Chunk, Captions] | None:
     """Return the rows in a block of ``count`` lines, the first of which is ``line``."""
     chosen = table.selection
-    carried = [at for at in (chosen.id, chosen.label) if at is not None]
-    if any(table.units) or any(at in chosen.values for at in carried):
+    worded = sorted({at for at in (chosen.id, chosen.label, *table.captions) if at is not None})
+    if any(chosen.units) or any(at in chosen.values for at in worded) or (plain := _plain(block, separator)) is None:
         return None
-    # While the decimal mark is open, only whole numbers may pass.
-    types = dict.fromkeys(chosen.values, pa.float64() if table.decimal else pa.int64())
-    parsed = _parse(block, separator, table.width, types | dict.fromkeys(carried, pa.string()), table.decimal or ".")
-    if parsed is None:
+    parsed = _stacked(plain, separator, table, worded) if table.width >= STACKED_FROM else None
+    if (parsed := parsed or _by_column(plain, separator, table, worded)) is None:
         return None
-    numbers = parsed.select(range(len(types)))
-    values = matrix(numbers, FLOAT64)
-    ids, labels = (
-        None if at is None else list(map(str.strip, texts(parsed[str(at)]))) for at in (chosen.id, chosen.label)
-    )
+    values, cells = parsed
+    ids, labels = (None if at is None else list(map(str.strip, cells[at])) for at in (chosen.id, chosen.label))
 
     rows: range | Array = range(line, line + count)
     if len(values) != count:
@@ -49,46 +50,113 @@ def read_regular(block: bytes, line: int, count: int, separator: str, table: Tab
         # In a lone column, a blank line may be meant as a row, so the reader of records counts it.
         if len(values) != len(rows) or table.width == 1:
             return None
-    if all(column.null_count for column in numbers.columns):
+    gaps = np.flatnonzero(np.isnan(values[:, 0]))
+    if len(gaps := gaps[np.isnan(values[gaps]).all(axis=1)]):
         # A line of bare separators is an empty row, not a row of missing values.
         lines = block.splitlines()
-        gaps = np.flatnonzero(np.isnan(values).all(axis=1))
         if not all(lines[rows[gap] - line].strip(f'{separator}" \t'.encode()) for gap in gaps):
             return None
-    return Chunk(values, ids, labels, table.file, rows)
+    return Chunk(values, ids, labels, table.file, rows), [cells[at] for at in table.captions]
 
 
 def all_missing(block: bytes, separator: str, width: int, columns: list[int]) -> bool:
     """Say whether a block is regular, and has nothing in some columns."""
-    return _parse(block, separator, width, dict.fromkeys(columns, pa.null()), ".") is not None
+    if columns == [width - 1] and separator != " " and _ends_in_separators(block, separator, width):
+        return True
+    plain = _plain(block, separator)
+    return plain is not None and _parse(plain, separator, width, dict.fromkeys(columns, pa.null())) is not None
 
 
-def _parse(block: bytes, separator: str, width: int, types: dict[int, pa.DataType], decimal: str) -> pa.Table | None:
+def _ends_in_separators(block: bytes, separator: str, width: int) -> bool:
+    """Tell without parsing that the last column is empty, as it is in all that some programs write."""
+    codes = np.frombuffer(block, np.uint8)
+    ends = np.flatnonzero(codes == ord("\n")) - 1
+    marks = codes == ord(separator)
+    return bool(
+        block.endswith(b"\n")
+        and marks[ends - (codes[ends] == ord("\r"))].all()
+        and np.count_nonzero(marks) == len(ends) * (width - 1)
+    )
+
+
+def _number_type(table: Table) -> pa.DataType:
+    # While the decimal mark is open, only whole numbers may pass.
+    return pa.float64() if table.decimal else pa.int64()
+
+
+def _by_column(block: bytes, separator: str, table: Table, worded: list[int]) -> Parsed | None:
+    numeric = dict.fromkeys(table.selection.values, _number_type(table))
+    parsed = _parse(block, separator, table.width, numeric | dict.fromkeys(worded, pa.string()), table.decimal)
+    if parsed is None:
+        return None
+    return matrix(parsed.select(range(len(numeric))), FLOAT64), {at: parsed[str(at)].to_pylist() for at in worded}
+
+
+def _stacked(block: bytes, separator: str, table: Table, worded: list[int]) -> Parsed | None:
+    """Parse the run of columns that holds the numbers as one cell a line, and what lies on either side by itself."""
+    chosen, mark = table.selection.values, separator.encode()
+    first, last = min(chosen), max(chosen)
+    if any(first < at < last for at in worded):
+        return None
+    runs, sides = [], []
+    for line in filter(None, block.splitlines()):
+        if line.count(mark) != table.width - 1:
+            return None
+        *before, tail = line.split(mark, first)
+        run, *after = tail.rsplit(mark, table.width - 1 - last)
+        runs.append(run)
+        sides.append(mark.join([*before, b"0", *after]))
+    stack = mark.join([*runs, b""]).translate(bytes.maketrans(mark, b"\n"))
+    numbers = _parse(stack, separator, 1, {0: _number_type(table)}, table.decimal, keep_blank=True)
+    places = [at if at < first else at - last + first for at in worded]
+    rest = _parse(
+        b"\n".join(sides), separator, table.width - last + first, dict.fromkeys([first, *places], pa.string())
+    )
+    if numbers is None or rest is None or len(rest) != len(runs) or len(numbers) != len(runs) * (last + 1 - first):
+        return None
+    values = matrix(numbers, FLOAT64).reshape(len(runs), -1)
+    values = values if list(chosen) == list(range(first, last + 1)) else values[:, np.subtract(chosen, first)]
+    return values, {at: rest[str(place)].to_pylist() for at, place in zip(worded, places, strict=True)}
+
+
+def _parse(
+    block: bytes,
+    separator: str,
+    width: int,
+    types: dict[int, pa.DataType],
+    decimal: str | None = None,
+    keep_blank: bool = False,
+) -> pa.Table | None:
     if width > WIDEST:
         return None
-    quoted = b'"' in block
-    if quoted and not _quotes_are_plain(block, separator):
-        return None
-    if separator == " " and not quoted and _is_aligned(block):
-        block = b"\n".join([b" ".join(line.split()) for line in block.splitlines()])
     try:
-        parsed = pyarrow.csv.read_csv(
+        return pyarrow.csv.read_csv(
             pa.BufferReader(block),
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(width))),
                 block_size=min(len(block) + 1, max(PIECE_BYTES, PIECE_BYTES_A_COLUMN * width)),
             ),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=b'"' in block, ignore_empty_lines=not keep_blank
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types={str(at): kind for at, kind in types.items()},
                 include_columns=list(map(str, types)),
                 null_values=NULLS,
-                decimal_point=decimal,
+                decimal_point=decimal or ".",
             ),
         )
     except pa.ArrowInvalid:
         return None
-    return parsed
+
+
+def _plain(block: bytes, separator: str) -> bytes | None:
+    """Return a block as pyarrow needs it, if its quotes allow that."""
+    if b'"' in block:
+        return block if _quotes_are_plain(block, separator) else None
+    if separator == " " and _is_aligned(block):
+        return b"\n".join([b" ".join(line.split()) for line in block.splitlines()])
+    return block
 
 
 def _is_aligned(block: bytes) -> bool:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypeVar
 
 from isotrope.core.layout import Layout
+from isotrope.files.ahead import ahead
 from isotrope.files.chunk import Chunk
 from isotrope.files.dataset import Dataset
 from isotrope.sources.block import Block
 from isotrope.sources.source import RowFunction, Source
 
-Item = TypeVar("Item")
 # Wraps each pass over the chunks, given about how many rows they hold, to show progress.
 Watch = Callable[[Iterator[Chunk], int], Iterable[Chunk]]
 
@@ -21,15 +19,6 @@ Watch = Callable[[Iterator[Chunk], int], Iterable[Chunk]]
 _KEPT_BYTES = 192 * 2**20
 # Reading a cell again, in BLAS multiply-adds: from a binary file, and from text.
 _BINARY_COST, _TEXT_COST = 200.0, 5000.0
-
-
-def ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Produce each item in another thread while the one before is being used."""
-    with ThreadPoolExecutor(1, "isotrope-ahead") as producer:
-        coming = producer.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = producer.submit(next, items, None)
-            yield item
 
 
 class Files(Source):

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import repeat
+from itertools import islice, repeat
 
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError, option
+from isotrope.core.layout import listed
 from isotrope.files.cells import Record, common_unit, decimal_mark, filled, holds_numbers, number, plain_numbers
 from isotrope.files.chunk import Chunk, rows_per_chunk
-from isotrope.files.columns import EMPTY, distinct_names, listed, numbers_rows, select
+from isotrope.files.columns import EMPTY, distinct_names, numbers_rows, select
 from isotrope.files.empty_rows import EmptyRows
 from isotrope.files.layout import find_layout, foot_start
 from isotrope.files.lines import check_decoded
+from isotrope.files.notes import Notes
 from isotrope.files.options import ReadOptions
 from isotrope.files.rounding import EXACT_WHOLE, huge_columns, rounding_note
+from isotrope.files.totals import Captions, Totals
 
 # A column's kind is judged on about this many cells of the table, which takes some 20 ms.
 SAMPLE_CELLS = 20_000
@@ -27,10 +30,8 @@ SAMPLE_CELLS = 20_000
 SAMPLE_ROWS = 12
 # So many filled cells with no number among them show that a column is text, not numbers with a stray word.
 TELLING_CELLS = 5
-# Among fewer rows than this, the last may be the sum of the others by chance.
-SUMMED_ROWS = 4
-# A spreadsheet may round a sum as it saves it.
-SUM_TOLERANCE = 1e-6
+# The word that marks a row as a total is looked for in this many of the columns that are not analysed.
+CAPTION_COLUMNS = 3
 
 
 class Table:
@@ -50,9 +51,9 @@ class Table:
     ) -> None:
         if not (head := list(filter(Record.is_filled, records))):
             raise InputError(f"{file} has no rows of data.")
-        self.file, self._word, self._points_may_group = file, word, points_may_group
+        self.file, self.word, self._points_may_group = file, word, points_may_group
         layout = find_layout(file, word, head, options.header)
-        self.width, self.notes, self._headings = layout.width, layout.notes, layout.headings
+        self.width, self.notes, self._headings = layout.width, Notes(*layout.notes), layout.headings
         self._head = data = head[layout.start :]
         if not data:
             raise InputError(f"{file} has no rows of data.")
@@ -61,7 +62,6 @@ class Table:
             # Reading starts at any empty rows above the first filled one.
             above = head[layout.start - 1].line if layout.start else 0
             self.top_line = next(line for line, cells in records if cells and line > above)
-        self.empty_rows = EmptyRows(file, word, self.width, self.notes)
         data = data[: foot_start(data, self.width, data)]
         self._sample = data[: max(SAMPLE_ROWS, SAMPLE_CELLS // self.width)]
         self._cells = defaultdict(list, filled(self._sample, range(self.width)))
@@ -75,24 +75,27 @@ class Table:
         check_decoded(file, header or ())
         self.selection = chosen = select(file, header, self.width, options, self._why_not)
         self._needed = max(self._needed, max(chosen.values) + 1, (chosen.id or 0) + 1, (chosen.label or 0) + 1)
-        self.units = [common_unit(self._cells[at]) for at in chosen.values]
-        self.selection = replace(chosen, units=tuple(self.units))
-        if named := [f"{chosen.name(at)} ({unit})" for at, unit in zip(chosen.values, self.units, strict=True) if unit]:
-            self.notes.append(f"Read the numbers without their units in {listed(named)}.")
+        units = tuple(common_unit(self._cells[at]) for at in chosen.values)
+        self.selection = replace(chosen, units=units)
+        if named := [f"{chosen.name(at)} ({unit})" for at, unit in zip(chosen.values, units, strict=True) if unit]:
+            self.notes.add(f"Read the numbers without their units in {listed(named)}.")
+        others = sorted(set(range(self.width)).difference(chosen.values))
+        worded = (at for at in others if at == 0 or (self._cells[at] and not holds_numbers(self._cells[at])))
+        self.captions = list(islice(worded, CAPTION_COLUMNS))
         self.decimal = options.decimal
         self._settle_decimal(self._sample, certain=False)
 
-    def chunk(self, records: Sequence[Record]) -> Chunk:
+    def chunk(self, records: Sequence[Record]) -> tuple[Chunk, Captions]:
         chosen = self.selection
         for line, cells in records:
             if len(cells) < self._needed or (len(cells) > self.width and any(map(str.strip, cells[self.width :]))):
                 raise InputError(
-                    f"{self.file}, {self._word} {line} has {len(cells)} cell{'s' * (len(cells) > 1)}, "
+                    f"{self.file}, {self.word} {line} has {len(cells)} cell{'s' * (len(cells) > 1)}, "
                     f"but the table has {self.width} columns. "
                     "Mend that row; a cell that holds the separator needs quotes."
                 )
         self._settle_decimal(records, certain=True)
-        plain = self.decimal != "," and not any(self.units)
+        plain = self.decimal != "," and not any(self.selection.units)
         values = np.empty((len(records), len(chosen.values)), FLOAT64)
         for row, record in enumerate(records):
             cells = [record.cells[at] for at in chosen.values]
@@ -101,38 +104,23 @@ class Table:
             None if at is None else [cells[at].strip() for _, cells in records] for at in (chosen.id, chosen.label)
         )
         check_decoded(self.file, (ids or []) + (labels or []))
-        return Chunk(values, ids, labels, self.file, np.array([record.line for record in records], np.int64))
+        lines = np.array([record.line for record in records], np.int64)
+        captions = [[cells[at] if at < len(cells) else "" for _, cells in records] for at in self.captions]
+        return Chunk(values, ids, labels, self.file, lines), captions
 
     def without_foot(self, records: Sequence[Record]) -> Sequence[Record]:
         """Leave out the totals and notes that end a file's last records, and say so."""
         end = foot_start(records, self.width, self._head)
         for line, cells in records[end:]:
             shown = " ".join(" ".join(cells).split())[:40]
-            self.note(f'Skipped {self._word} {line} of {self.file}, below the data: "{shown}".')
+            self.notes.add(f'Skipped {self.word} {line} of {self.file}, below the data: "{shown}".')
         return records[:end]
-
-    def without_sum(self, chunk: Chunk, earlier: Array | float = 0.0) -> Chunk:
-        """Leave out an unlabelled last row that adds up the columns, given their sums in ``earlier`` chunks."""
-        if len(chunk) == 0 or chunk.row_numbers[-1] < self.first_line + SUMMED_ROWS:
-            return chunk
-        last, sums = chunk.values[-1], earlier + column_sums(chunk.values[:-1])
-        given = np.isfinite(last)
-        # Small whole numbers of either sign add up by chance, but then the row looks like any other.
-        towers = (np.abs(last) > np.fmax.reduce(np.abs(chunk.values[:-1]), initial=0)).sum() >= 2
-        if not (towers and np.allclose(last[given], sums[given], rtol=SUM_TOLERANCE, atol=0)):
-            return chunk
-        self.note(f"Skipped {self._word} {chunk.row_numbers[-1]} of {self.file}, which is the sum of those above it.")
-        return chunk[:-1]
-
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
 
     def note_rounding(self, values: Array) -> None:
         for column in huge_columns(values):
             at = self.selection.values[column]
             if all(cell.strip().lstrip("-").isdecimal() for cell in self._cells[at]):
-                self.note(rounding_note(self.selection.name(at)))
+                self.notes.add(rounding_note(self.selection.name(at)))
 
     def _unsettled(self) -> list[int]:
         """Return the columns that would be set aside on the evidence of very few cells."""
@@ -155,19 +143,19 @@ class Table:
         """Look for the decimal mark until it is found. A doubt is an error only once no more can be seen."""
         if self.decimal is not None:
             return
-        places = list(zip(self.selection.values, self.units, strict=True))
+        places = list(zip(self.selection.values, self.selection.units, strict=True))
         cells = ((line, row[at], unit) for line, row in records for at, unit in places if at < len(row))
         try:
-            self.decimal = decimal_mark(f"{self.file}, {self._word}", cells, self._points_may_group)
+            self.decimal = decimal_mark(f"{self.file}, {self.word}", cells, self._points_may_group)
         except InputError:
             if certain:
                 raise
 
     def _numbers(self, record: Record, cells: list[str]) -> list[float | None]:
-        values = list(map(number, cells, repeat(self.decimal or "."), self.units))
+        values = list(map(number, cells, repeat(self.decimal or "."), self.selection.units))
         if None in values:
             raise self._stray(record, self.selection.values[values.index(None)])
-        for at, cell, unit, value in zip(self.selection.values, cells, self.units, values, strict=True):
+        for at, cell, unit, value in zip(self.selection.values, cells, self.selection.units, values, strict=True):
             # Zero is often written bare, and needs no unit.
             if unit not in cell and value and not math.isnan(value):
                 raise InputError(
@@ -184,31 +172,42 @@ class Table:
                 f'The decimal mark was taken to be "{self.decimal}". Mend the cell, or pass {option("decimal", other)}.'
             )
         elif self._headings is None and record.line == self.first_line:
-            fix += f" If this {self._word} holds the column names, pass {option('header', True)}."
+            fix += f" If this {self.word} holds the column names, pass {option('header', True)}."
         return InputError(f'{self._place(record, at)}: "{cell[:40]}" is not a number. {fix}')
 
     def _place(self, record: Record, at: int) -> str:
-        return f'{self.file}, {self._word} {record.line}, column "{self.selection.name(at)}"'
+        return f'{self.file}, {self.word} {record.line}, column "{self.selection.name(at)}"'
 
 
-def column_sums(values: Array) -> Array:
-    with np.errstate(all="ignore"):
-        sums = values.sum(axis=0)
-        return np.nansum(values, axis=0) if np.isnan(sums).any() else sums
+class Pass:
+    """One pass over a table's rows, in order, which leaves out those that are not data."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._empty = EmptyRows(table.word, table.width, table.notes)
+        self._totals = Totals(table.word, len(table.selection.values), table.notes)
+
+    def of_records(self, records: Iterable[Record], last: bool) -> Chunk:
+        rows = self._empty.without(records)
+        return self.of_numbers(*self._table.chunk(self._table.without_foot(rows) if last else rows), last)
+
+    def of_numbers(self, chunk: Chunk, captions: Captions, last: bool = False) -> Chunk:
+        chunk = self._totals.without(chunk, captions, last)
+        self._empty.note_above(chunk)
+        return chunk
 
 
 class HeldReader:
     """A table that is read at once and held in memory."""
 
     def __init__(self, table: Table, records: Sequence[Record]) -> None:
-        records = table.without_foot(table.empty_rows.without(row for row in records if row.line >= table.top_line))
-        self._chunk = chunk = table.without_sum(table.chunk(records))
-        table.empty_rows.note_above(chunk)
+        self._chunk = chunk = Pass(table).of_records((row for row in records if row.line >= table.top_line), last=True)
         self.selection, self.notes = table.selection, table.notes
         if (np.abs(chunk.values) >= EXACT_WHOLE).any():
             try:
-                whole = np.array([[int(cells[at]) for at in self.selection.values] for _, cells in records], np.int64)
-                self._chunk = replace(chunk, values=whole[: len(chunk)])
+                lines = dict(records)
+                whole = [[int(lines[line][at]) for at in self.selection.values] for line in chunk.row_numbers]
+                self._chunk = replace(chunk, values=np.array(whole, np.int64))
             except (ValueError, OverflowError):
                 table.note_rounding(chunk.values)
         self._chunk.values.flags.writeable = False

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, pairwise
 
-import numpy as np
-
 from isotrope.core.arrays import FLOAT64
 from isotrope.core.errors import InputError, option
+from isotrope.files.ahead import ahead
 from isotrope.files.cells import Record, filled
 from isotrope.files.chunk import Chunk, Reader
 from isotrope.files.dialect import find_separator, open_quote, split_records
@@ -17,7 +16,7 @@ from isotrope.files.limits import MAX_LINE_BYTES
 from isotrope.files.lines import HEAD_BYTES, LINE_END, Lines, count_lines, decode
 from isotrope.files.options import ReadOptions
 from isotrope.files.stored import Stored
-from isotrope.files.table import TELLING_CELLS, HeldReader, Table, column_sums
+from isotrope.files.table import TELLING_CELLS, HeldReader, Pass, Table
 
 # The fewest lines that show the layout of a wide file.
 HEAD_LINES = 24
@@ -44,9 +43,7 @@ def read_text(file: Stored, options: ReadOptions) -> Reader:
     else:
         reader = TextReader(lines, separator, records, options, len(head))
     if options.encoding is None and not lines.encoding.startswith("utf"):
-        reader.notes.append(
-            f"Read {file.name} as {lines.encoding}. If its text looks wrong, pass {option('encoding')}."
-        )
+        reader.notes.add(f"Read {file.name} as {lines.encoding}. If its text looks wrong, pass {option('encoding')}.")
     return reader
 
 
@@ -87,18 +84,11 @@ class TextReader:
     def chunks(self) -> Iterator[Chunk]:
         from isotrope.files.regular import read_regular
 
-        table, sums = self._table, np.zeros(len(self.selection.values))
+        table, rows = self._table, Pass(self._table)
         blocks = _Blocks(self._lines, self._separator, table.top_line)
         for block in blocks:
-            chunk = None if blocks.last else read_regular(block, blocks.line, blocks.count, self._separator, table)
-            if chunk is None:
-                records = table.empty_rows.without(blocks.split(block))
-                chunk = table.chunk(table.without_foot(records) if blocks.last else records)
-            if blocks.last:
-                chunk = table.without_sum(chunk, sums)
-            with np.errstate(all="ignore"):
-                sums += column_sums(chunk.values)
-            table.empty_rows.note_above(chunk)
+            parsed = None if blocks.last else read_regular(block, blocks.line, blocks.count, self._separator, table)
+            chunk = rows.of_numbers(*parsed) if parsed else rows.of_records(blocks.split(block), blocks.last)
             table.note_rounding(chunk.values)
             yield chunk
 
@@ -125,16 +115,21 @@ class _Blocks:
         self.line, self.count, self.last = first_line, 0, False
 
     def __iter__(self) -> Iterator[bytes]:
-        above = self.line - 1
-        for block, following in pairwise(chain(self._lines.blocks(), [b""])):
+        for (block, count), following in pairwise(chain(ahead(self._counted(self.line - 1)), [(b"", 0)])):
+            if self._unclosed:
+                block, self._unclosed = self._unclosed + block, b""
+                count = count_lines(block)
+            self.count, self.last = count, not following[0]
+            yield block
+            self.line += self.count
+
+    def _counted(self, above: int) -> Iterator[tuple[bytes, int]]:
+        for block in self._lines.blocks():
             if above:
                 lines = block.splitlines(keepends=True)
                 block, above = b"".join(lines[above:]), max(0, above - len(lines))
-            block, self._unclosed = self._unclosed + block, b""
-            self.count, self.last = count_lines(block), not following
             if block:
-                yield block
-            self.line += self.count
+                yield block, count_lines(block)
 
     def split(self, block: bytes) -> list[Record]:
         """Split the current block into records. One that runs on past its end is left for the next."""

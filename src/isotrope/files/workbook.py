@@ -5,31 +5,40 @@ from __future__ import annotations
 import re
 import zipfile
 import zlib
-from typing import IO
+from functools import partial
+from typing import IO, Any
 
 import fastexcel
+import numpy as np
+import pyarrow as pa
 
+from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError, option
-from isotrope.files.cells import Record, number
+from isotrope.core.layout import listed
+from isotrope.files.arrow import matrix
+from isotrope.files.cells import Record
 from isotrope.files.chunk import CHUNK_BYTES
-from isotrope.files.columns import folded, listed
+from isotrope.files.columns import folded
 from isotrope.files.limits import MAX_SHEET_CELLS, MAX_SHEET_COLUMNS, MAX_WORKBOOK_BYTES, check_columns
 from isotrope.files.options import ReadOptions
 from isotrope.files.stored import Stored
 from isotrope.files.table import HeldReader, Table
+from isotrope.kernels import pool
 
 # The address of a cell that has content. One that is merely formatted closes its own tag, and costs nothing.
 FILLED_CELL = re.compile(rb"""[<:]c\s[^<>]{0,200}?\br=["']([A-Za-z]{1,7})(\d{1,10})["'][^<>/]{0,200}>""")
 LONGEST_TAG = 512
+# As text, the library rounds a number to this many places, so a sheet is read as numbers too.
+SHOWN_PLACES = 9
 
 
 def read_workbook(file: Stored, options: ReadOptions) -> HeldReader:
     _check_size(file)
     try:
-        book = fastexcel.read_excel(file.path.read_bytes())
+        book = fastexcel.read_excel(content := file.path.read_bytes())
         sheets = [_named(file, book.sheet_names, options.sheet)] if options.sheet is not None else book.sheet_names
         for sheet in sheets:
-            records, fractional = _load(book, sheet, hidden_too=options.sheet is not None)
+            records, fractional = _load(content, sheet, hidden_too=options.sheet is not None)
             if any(map(Record.is_filled, records)):
                 break
         else:
@@ -45,7 +54,7 @@ def read_workbook(file: Stored, options: ReadOptions) -> HeldReader:
             "and other numbers are text with decimal commas. Convert that text to numbers."
         )
     if several and options.sheet is None:
-        reader.notes.append(f'Read sheet "{sheet}" of {file.name}. {option("sheet")} chooses among {listed(sheets)}.')
+        reader.notes.add(f'Read sheet "{sheet}" of {file.name}. {option("sheet")} chooses among {listed(sheets)}.')
     return reader
 
 
@@ -58,29 +67,44 @@ def _named(file: Stored, names: list[str], wanted: str) -> str:
     raise InputError(f'{file.name} has no sheet "{wanted}". Its sheets are {listed(names)}.')
 
 
-def _load(book: fastexcel.ExcelReader, name: str, hidden_too: bool) -> tuple[list[Record], set[int]]:
+def _sheet(content: bytes, name: str, kind: Any) -> fastexcel.ExcelSheet:
+    # A reader serves one thread, so each opens its own.
+    return fastexcel.read_excel(content).load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
+
+
+def _load(content: bytes, name: str, hidden_too: bool) -> tuple[list[Record], set[int]]:
     """Return a sheet's records, and the columns in which it has fractions."""
-    sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+    sheet, exact = pool.run(partial(_sheet, content, name), ["string", "float"])
     if not sheet.width or not (hidden_too or sheet.visible == "visible"):
         return [], set()
     texts, errors = sheet.to_arrow_with_errors()
-    # As text, a number is rounded to nine places, so the sheet is read as numbers too.
-    exact = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_arrow()
-    columns, fractional = [], set()
-    for at, (shown, values) in enumerate(zip(texts.columns, exact.columns, strict=True)):
-        cells = [cell or "" for cell in shown.to_pylist()]
-        for row, value in enumerate(values.to_pylist()):
-            if value is not None and value % 1 > 0:
-                fractional.add(at)
-                if number(cells[row], ".") != value:
-                    cells[row] = repr(value)
-        columns.append(cells)
+    numbers = exact.to_arrow()
+    values = matrix(pa.Table.from_batches([numbers]), FLOAT64)
+    with np.errstate(all="ignore"):
+        fractions = values % 1 > 0
+        rounded = fractions & (values.round(SHOWN_PLACES) != values)
+    columns = [
+        [cell or "" for cell in _in_full(*column).to_pylist()]
+        for column in zip(texts.columns, numbers.columns, rounded.T, strict=True)
+    ]
     for error in errors.errors if errors else ():
         row, at = error.offset_position
         columns[at][row] = "#N/A" if "Error(NA)" in error.detail else "#ERROR!"
-    rows = enumerate(zip(*columns, strict=True), 1)
+    lines = enumerate(zip(*columns, strict=True), 1)
     # An empty row of a lone column is like a blank line of text.
-    return [Record(line, list(cells) if len(cells) > 1 or cells[0].strip() else []) for line, cells in rows], fractional
+    records = [Record(line, list(cells) if len(cells) > 1 or cells[0].strip() else []) for line, cells in lines]
+    return records, set(np.flatnonzero(fractions.any(axis=0)).tolist())
+
+
+def _in_full(shown: pa.Array, numbers: pa.Array, rounded: Array) -> pa.Array:
+    """Spell the rounded numbers again. What shows more places was typed as text, and stays as it is."""
+    if not rounded.any():
+        return shown
+    import pyarrow.compute as pc
+
+    mask = pa.Array.from_buffers(pa.bool_(), len(shown), [None, pa.py_buffer(np.packbits(rounded, bitorder="little"))])
+    typed = pc.match_substring_regex(shown, rf"\.\d{{{SHOWN_PLACES + 1}}}|[eE]")
+    return pc.if_else(pc.and_not(mask, typed), numbers.cast(pa.string()), shown)
 
 
 def _check_size(file: Stored) -> None:

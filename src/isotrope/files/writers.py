@@ -21,11 +21,15 @@ from isotrope.files.atomic import atomic, check_folder
 from isotrope.files.chunk import Chunk
 from isotrope.files.columns import distinct_names
 from isotrope.files.npy import npy_header
+from isotrope.kernels import pool
 
 # The columns of text in a chunk, and its numbers.
 Part = tuple[list[Sequence[str]], Array]
 # What a spreadsheet would run as a formula. A signed number, or a sign alone, is harmless.
 FORMULA = re.compile(r"(?![+-]+$|[+-][\d.]+([eE][+-]?\d+)?$)\s*[=+\-@]")
+_SIGN_FIRST = re.compile(r"\n[^\S\n]*[=+\-@]")
+# Spelling this many numbers takes a few milliseconds, which is worth a thread.
+_CELLS_A_THREAD = 2**15
 
 
 def check_writable(path: str | PathLike[str]) -> None:
@@ -92,8 +96,15 @@ def _write_delimited(separator: str, stream: BinaryIO, header: Sequence[str], pa
     csv.writer(line, delimiter=separator, lineterminator="\n").writerow(_inert(header))
     stream.write(line.getvalue().encode())
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator)
+
+    def spelled(batch: Any) -> Any:
+        pyarrow.csv.write_csv(batch, text := pyarrow.BufferOutputStream(), options)
+        return text.getvalue()
+
     for texts, values in parts:
-        pyarrow.csv.write_csv(_batch(header, list(map(_inert, texts)), values), stream, options)
+        batch = _batch(header, list(map(_inert, texts)), values)
+        shares = pool.spans(len(batch), min(pool.thread_count(), values.size // _CELLS_A_THREAD))
+        stream.writelines(pool.run(spelled, [batch[rows] for rows in shares]))
 
 
 def _write_parquet(stream: BinaryIO, header: Sequence[str], parts: Iterator[Part]) -> None:
@@ -101,14 +112,17 @@ def _write_parquet(stream: BinaryIO, header: Sequence[str], parts: Iterator[Part
 
     batches = (_batch(header, texts, values) for texts, values in parts)
     first = next(batches)
-    # Scores never repeat, so a dictionary of them would only cost time.
-    with pyarrow.parquet.ParquetWriter(stream, first.schema, use_dictionary=False) as writer:
+    # Scores never repeat, so a dictionary of them, or compression, would only cost time.
+    packing = {field.name: "snappy" if field.type == pyarrow.string() else "none" for field in first.schema}
+    with pyarrow.parquet.ParquetWriter(stream, first.schema, use_dictionary=False, compression=packing) as writer:
         for batch in chain([first], batches):
             writer.write_batch(batch)
 
 
 def _inert(texts: Sequence[str]) -> Sequence[str]:
     """Put a spreadsheet's own mark for text, an apostrophe, before what it would run."""
+    if not _SIGN_FIRST.search("\n" + "\n".join(texts)):
+        return texts
     return ["'" + text if FORMULA.match(text) else text for text in texts]
 
 
@@ -121,8 +135,9 @@ def _batch(header: Sequence[str], texts: list[Sequence[str]], values: Array) -> 
 
     arrays = []
     for column in texts:
-        encoded = [text.encode() for text in column]
-        arrays.append(array(pa.string(), np.cumsum([0, *map(len, encoded)], dtype=np.int32), b"".join(encoded)))
+        joined = "".join(column)
+        sizes = np.fromiter(chain([0], map(len, column if joined.isascii() else map(str.encode, column))), np.int32)
+        arrays.append(array(pa.string(), sizes.cumsum(dtype=np.int32), joined.encode()))
     columns = np.ascontiguousarray(values.T, np.uint8 if values.dtype == bool else None)
     arrays += [array(pa.from_numpy_dtype(columns.dtype), column) for column in columns]
     return pa.RecordBatch.from_arrays(arrays, names=list(header))

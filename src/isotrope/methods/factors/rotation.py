@@ -8,10 +8,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from isotrope.core.arrays import Matrix
+from isotrope.core.arrays import Array, Matrix, Vector
+from isotrope.kernels.pool import spans
 
-# A loss to minimise, and its gradient with respect to the loadings.
-Criterion: TypeAlias = Callable[[Matrix], tuple[float, Matrix]]
+# A loss to minimise, and its gradient, for loadings whose last two axes are variables and factors.
+Criterion: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 # Keeps geomin's logarithm finite; the value of Browne (2001) and GPArotation.
 GEOMIN_DELTA = 0.01
@@ -19,35 +20,43 @@ GEOMIN_DELTA = 0.01
 PROMAX_POWER = 4
 # The projected gradient, as a share of the squared loadings, at which a loss stops changing in float64.
 TOLERANCE = 1e-7
-# Typical starts need under a hundred steps.
-MOST_STEPS = 2000
-# A step that has been halved this often without helping is lost in rounding.
-MOST_HALVINGS = 40
-# A later start must win by more than rounding, so that the seed does not choose between equal answers.
-CLEARLY_BETTER = 1e-9
+# At this share a loss is good to about eight digits, which is enough to choose among the starts.
+ROUGH_TOLERANCE = 1e-5
+# Typical starts need under a hundred trials.
+MOST_TRIALS = 4000
+# A step this short that still does not help is lost in rounding.
+SHORTEST_STEP = 1e-12
+# A later start must win by more than that error, so that the seed does not choose between equal answers.
+CLEARLY_BETTER = 1e-7
+# Starts descend side by side, which saves calls, in groups whose loadings take a few megabytes.
+GROUP_CELLS = 2**18
 
 
-def varimax(loadings: Matrix) -> tuple[float, Matrix]:
+def _dot(left: Array, right: Array) -> Array:
+    return np.einsum("...ij,...ij", left, right)
+
+
+def varimax(loadings: Array) -> tuple[Array, Array]:
     squares = loadings**2
-    squares -= squares.mean(axis=0)
-    return -np.vdot(squares, squares) / 4, -loadings * squares
+    shortfalls = np.subtract(squares.mean(axis=-2, keepdims=True), squares, out=squares)
+    return -_dot(shortfalls, shortfalls) / 4, loadings * shortfalls
 
 
-def quartimax(loadings: Matrix) -> tuple[float, Matrix]:
+def quartimax(loadings: Array) -> tuple[Array, Array]:
     squares = loadings**2
-    return -np.vdot(squares, squares) / 4, -loadings * squares
+    return -_dot(squares, squares) / 4, -loadings * squares
 
 
-def quartimin(loadings: Matrix) -> tuple[float, Matrix]:
+def quartimin(loadings: Array) -> tuple[Array, Array]:
     squares = loadings**2
-    others = squares.sum(axis=1, keepdims=True) - squares
-    return np.vdot(squares, others) / 4, loadings * others
+    others = squares.sum(axis=-1, keepdims=True) - squares
+    return _dot(squares, others) / 4, loadings * others
 
 
-def geomin(loadings: Matrix) -> tuple[float, Matrix]:
+def geomin(loadings: Array) -> tuple[Array, Array]:
     padded = loadings**2 + GEOMIN_DELTA
-    means = np.exp(np.log(padded).mean(axis=1, keepdims=True))
-    return means.sum(), loadings / padded * means * (2 / loadings.shape[1])
+    means = np.exp(np.log(padded).mean(axis=-1, keepdims=True))
+    return means.sum(axis=(-2, -1)), loadings / padded * (means * (2 / loadings.shape[-1]))
 
 
 @dataclass(frozen=True)
@@ -90,13 +99,11 @@ def rotate(loadings: Matrix, name: str, kaiser: bool | None, n_starts: int, rng:
         lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
         weighted = loadings / np.where(lengths > 0, lengths, 1)
 
-    best, converged = _descend(weighted, rotation, np.eye(len(live)))
-    for _ in range(n_starts - 1):
-        found, settled = _descend(weighted, rotation, np.linalg.qr(rng.standard_normal(best.axes.shape))[0])
-        if found.loss < best.loss - CLEARLY_BETTER * abs(best.loss):
-            best, converged = found, settled
-
-    axes = best.axes @ _promax(loadings @ best.axes) if name == "promax" else best.axes
+    k = len(live)
+    starts = np.concatenate([np.eye(k)[None], np.linalg.qr(rng.standard_normal((n_starts - 1, k, k)))[0]])
+    axes, converged = _best_axes(np.asfortranarray(weighted), rotation, starts)
+    if name == "promax":
+        axes = axes @ _promax(loadings @ axes)
     pattern[:, live] = loadings @ np.linalg.inv(axes).T
     if rotation.oblique or name == "promax":
         correlation[np.ix_(live, live)] = axes.T @ axes
@@ -111,49 +118,50 @@ def _promax(loadings: Matrix) -> Matrix:
     return axes / np.linalg.norm(axes, axis=0)
 
 
-@dataclass(frozen=True, eq=False)
-class _Position:
-    axes: Matrix
-    loss: float
-    gradient: Matrix
+def _best_axes(loadings: Matrix, rotation: Rotation, starts: Array) -> tuple[Matrix, bool]:
+    """Descend roughly from every start, and finish from the best. Return the axes, and whether they settled."""
+    groups = spans(len(starts), 1 + len(starts) * loadings.size // GROUP_CELLS)
+    found = [_descend(loadings, rotation, starts[group], ROUGH_TOLERANCE) for group in groups]
+    axes, losses = (np.concatenate([each[part] for each in found]) for part in (0, 1))
+    best = np.argmax(losses <= losses.min() + CLEARLY_BETTER * abs(losses.min()))
+    axes, _, settled = _descend(loadings, rotation, axes[[best]], TOLERANCE)
+    return axes[0], settled
 
 
-def _position(loadings: Matrix, rotation: Rotation, near: Matrix) -> _Position:
-    """Move to the nearest allowed axes, and find the loss and its gradient among allowed axes there."""
+def _position(loadings: Matrix, rotation: Rotation, near: Array) -> tuple[Array, Vector, Array]:
+    """Move each of a stack to the nearest allowed axes. Return those, the loss, and its gradient among allowed axes."""
     if rotation.oblique:
-        axes = near / np.linalg.norm(near, axis=0)
+        axes = near / np.linalg.norm(near, axis=1, keepdims=True)
         inverse = np.linalg.inv(axes)
-        pattern = loadings @ inverse.T
-        loss, slope = rotation.criterion(pattern)
-        gradient = -(pattern.T @ slope @ inverse).T
-        return _Position(axes, loss, gradient - axes * np.sum(axes * gradient, axis=0))
-    left, _, right = np.linalg.svd(near)
-    axes = left @ right
-    pattern = loadings @ axes
-    loss, slope = rotation.criterion(pattern)
-    turn = pattern.T @ slope
-    return _Position(axes, loss, axes @ (turn - turn.T) / 2)
+    else:
+        # Any nearby rotation serves, and Cholesky's is the cheapest.
+        inverse = np.linalg.inv(np.linalg.cholesky(near.mT @ near)) @ near.mT
+        axes = inverse.mT
+    pattern = (inverse.reshape(-1, near.shape[1]) @ loadings.T).reshape(*near.shape[:2], -1)
+    loss, slope = rotation.criterion(pattern.mT)
+    turn = pattern @ slope
+    if not rotation.oblique:
+        return axes, loss, axes @ (turn - turn.mT) / 2
+    gradient = -(turn @ inverse).mT
+    return axes, loss, gradient - axes * np.sum(axes * gradient, axis=1, keepdims=True)
 
 
-def _descend(loadings: Matrix, rotation: Rotation, start: Matrix) -> tuple[_Position, bool]:
-    here = _position(loadings, rotation, start)
-    flat = TOLERANCE * np.vdot(loadings, loadings)
-    rate = np.inf
-    for _ in range(MOST_STEPS):
-        steepness = float(np.linalg.norm(here.gradient))
-        if steepness <= flat:
-            return here, True
-        rate = min(rate, 1 / steepness)
-        for _ in range(MOST_HALVINGS):
-            there = _position(loadings, rotation, here.axes - rate * here.gradient)
-            if there.loss < here.loss:
-                break
-            rate /= 2
-        else:
-            return here, True
+def _descend(loadings: Matrix, rotation: Rotation, starts: Array, tolerance: float) -> tuple[Array, Vector, bool]:
+    """Return where a stack of starts end, their losses, and whether all have settled."""
+    axes, loss, gradient = _position(loadings, rotation, starts)
+    flat, rates = tolerance * _dot(loadings, loadings), np.full(len(starts), np.inf)
+    for _ in range(MOST_TRIALS):
+        steepness = np.sqrt(_dot(gradient, gradient))
+        moving = np.flatnonzero((steepness > flat) & (rates * np.maximum(steepness, flat) > SHORTEST_STEP))
+        if not len(moving):
+            return axes, loss, True
+        rate, here, slope = np.minimum(rates[moving], 1 / steepness[moving]), axes[moving], gradient[moving]
+        there, new_loss, new_slope = _position(loadings, rotation, here - rate[:, None, None] * slope)
         # Barzilai and Borwein's rate: the inverse of the curvature along the step just taken.
-        moved, change = there.axes - here.axes, there.gradient - here.gradient
-        curvature = np.vdot(moved, change)
-        rate = float(curvature / np.vdot(change, change)) if curvature > 0 else 2 * rate
-        here = there
-    return here, False
+        change = new_slope - slope
+        curvature = _dot(there - here, change)
+        onward = np.divide(curvature, _dot(change, change), out=2 * rate, where=curvature > 0)
+        better = new_loss < loss[moving]
+        rates[moving], moved = np.where(better, onward, rate / 2), moving[better]
+        axes[moved], loss[moved], gradient[moved] = there[better], new_loss[better], new_slope[better]
+    return axes, loss, False

@@ -48,9 +48,9 @@ def test_splitting_rows_of_any_width(d, order, stored):
 def test_thin_products_of_any_width(k, dtype):
     rng = np.random.default_rng(0)
     rows = scipy.sparse.csr_array(rng.integers(-9, 9, (20, 30)) * (rng.random((20, 30)) < 0.2), dtype=dtype)
-    parts = (rows.indptr.astype("uint64"), rows.indices.astype("uint32"), rows.data)
+    parts = thin.Entries(rows.indptr.astype("uint64"), rows.indices.astype("uint32"), rows.data)
     right, image, out = rng.integers(-3, 4, (30, k)).astype(dtype), np.zeros((20, k), dtype), np.zeros((30, k), dtype)
-    thin.add_product(*parts, right, image)
-    thin.add_transposed_product(*parts, image, out)
+    parts.add_product(right, image)
+    parts.add_transposed_product(image, out)
     assert_allclose(image, rows @ right)
     assert_allclose(out, rows.T @ image)

@@ -19,10 +19,10 @@ from isotrope.core.arrays import CACHED_CELLS, Matrix
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# From matrices of this order, BLAS's threads earn their keep.
-_THREADED_FROM = 1024
+# From matrices of these orders, BLAS wakes its threads, and they earn their keep.
+_WOKEN_FROM, _THREADED_FROM = 16, 1024
 # Multiply-adds from which a product earns back the time that waking a thread takes.
-_SHARED_PRODUCT = 2**23
+_SHARED_PRODUCT = 2**21
 
 
 class _Threads:
@@ -97,7 +97,7 @@ def quiet_blas(order: int) -> AbstractContextManager[None]:
 
     More threads gain little there, and go on spinning afterwards, in the way of the next pass over the rows.
     """
-    return single_threaded_blas() if order < _THREADED_FROM else nullcontext()
+    return single_threaded_blas() if _WOKEN_FROM <= order < _THREADED_FROM else nullcontext()
 
 
 def spans(length: int, parts: int) -> list[slice]:

@@ -6,13 +6,35 @@ row i's entries are ``entries[starts[i]:starts[i + 1]]``, in ``columns`` of the 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from isotrope.core.arrays import Array
 from isotrope.kernels.jit import inner, kernel
 from isotrope.kernels.lanes import WORD_BITS, add_scaled, lane_count, load, lowest_bit, nonzero_bits, store
+
+
+class Entries(NamedTuple):
+    starts: Array
+    columns: Array
+    entries: Array
+
+    def add_product(self, right: Array, out: Array) -> None:
+        _add_product(*self, right, out)
+
+    def add_transposed_product(self, right: Array, out: Array) -> None:
+        _add_transposed_product(*self, right, out)
+
+    def add_sums(self, lead: Array, sums: Array, squares: Array) -> None:
+        _add_sums(*self, lead, sums, squares)
+
+    def add_pairs(self, out: Array) -> None:
+        """Add the product of each two entries of a row to one of its two places in ``out``."""
+        _add_pairs(*self, out)
+
+    def scale_rows(self, factors: Array) -> None:
+        self.entries[: self.starts[-1]] *= np.repeat(factors, np.diff(self.starts.view(np.int64)))
 
 
 @kernel
@@ -86,7 +108,7 @@ def split_sparse(
 
 
 @kernel
-def add_sums(starts: Array, columns: Array, entries: Array, lead: Array, sums: Array, squares: Array) -> None:
+def _add_sums(starts: Array, columns: Array, entries: Array, lead: Array, sums: Array, squares: Array) -> None:
     for i in range(len(lead)):
         for p in range(starts[i], starts[i + 1]):
             value = np.float64(entries[p])
@@ -95,8 +117,7 @@ def add_sums(starts: Array, columns: Array, entries: Array, lead: Array, sums: A
 
 
 @kernel
-def add_pairs(starts: Array, columns: Array, entries: Array, out: Array) -> None:
-    """Add the product of each two entries of a row to one of its two places in ``out``."""
+def _add_pairs(starts: Array, columns: Array, entries: Array, out: Array) -> None:
     for i in range(len(starts) - 1):
         stop = starts[i + 1]
         for p in range(starts[i], stop):
@@ -142,8 +163,7 @@ def _strips(units: int) -> tuple[Any, Any]:
 
 
 @kernel
-def add_transposed_product(starts: Array, columns: Array, entries: Array, right: Array, out: Array) -> None:
-    """``out += thin.T @ right``"""
+def _add_transposed_product(starts: Array, columns: Array, entries: Array, right: Array, out: Array) -> None:
     for i in range(right.shape[0]):
         at, values = columns[starts[i] : starts[i + 1]], entries[starts[i] : starts[i + 1]]
         done = _scatter_half(at, values, right, out, i, _scatter_wide(at, values, right, out, i, 0))
@@ -151,8 +171,7 @@ def add_transposed_product(starts: Array, columns: Array, entries: Array, right:
 
 
 @kernel
-def add_product(starts: Array, columns: Array, entries: Array, right: Array, out: Array) -> None:
-    """``out += thin @ right``"""
+def _add_product(starts: Array, columns: Array, entries: Array, right: Array, out: Array) -> None:
     lanes = lane_count(out, 1)
     last = out.shape[1] - lanes
     for i in range(out.shape[0]):

@@ -36,7 +36,9 @@ _FUSED_SAVING = 100
 def _first_factor(block: Block, affine: Affine, split: Split | None) -> tuple[Any, Array | None]:
     """Return the rows of a map's first factor for the filled columns, and those for the thin ones."""
     first = affine.factors[0]
-    return (_aligned(first[split.filled]), _aligned(first[split.thin])) if split else (block.send(first), None)
+    if not split:
+        return block.send(first), None
+    return _aligned(first[split.filled]), _aligned(first[split.thin] if len(split.filled) else first)
 
 
 def _aligned(matrix: Array) -> Array:
@@ -47,9 +49,7 @@ def _aligned(matrix: Array) -> Array:
 
 def _add_thin(piece: Piece, factor: Array | None, image: Array) -> None:
     if piece.thin and factor is not None:
-        from isotrope.kernels.thin import add_product
-
-        add_product(*piece.thin, factor, image)
+        piece.thin.add_product(factor, image)
 
 
 def _times(left: Any, right: Any, out: Any) -> Any:
@@ -100,7 +100,7 @@ def apply_to_few(affine: Affine, rows: Any) -> Array | None:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """For rows X and their image Y under a map: (X - origin)'Y, the sums of Y, and Y'Y if it was asked for."""
+    """For rows X and their image Y under a map: Y'(X - origin), the sums of Y, and Y'Y if it was asked for."""
 
     cross: Matrix
     sums: Vector
@@ -118,6 +118,7 @@ def product(affine: Affine, dtype: DType, with_gram: bool, block: Block) -> Prod
     fused = block.on_host and width <= _NARROW and worth_compiling(_FUSED_SAVING * block.job_rows * block.width)
     split = block.split(width * dtype.itemsize // 2, affine.origin) if block.count else None
     (first, of_thin), bias = _first_factor(block, affine, split), block.send(affine.bias)
+    first = np.ascontiguousarray(first) if fused else first
     cross, sums = block.zeros(width, len(first)), block.zeros(width)
     gram = block.zeros(*(width, width) if with_gram else (0, 0))
     thin = aligned_zeros(len(split.thin) if split else 0, width, dtype)
@@ -128,7 +129,7 @@ def product(affine: Affine, dtype: DType, with_gram: bool, block: Block) -> Prod
             from isotrope.kernels.narrow import add_both_products
 
             part = aligned_zeros(width, len(first), dtype)
-            add_both_products(frozen(piece.dense), np.ascontiguousarray(first), image, part)
+            add_both_products(frozen(piece.dense), first, image, part)
             cross += part
         else:
             image += piece.dense @ first
@@ -137,11 +138,11 @@ def product(affine: Affine, dtype: DType, with_gram: bool, block: Block) -> Prod
         if with_gram:
             gram += image.T @ image
         if piece.thin:
-            from isotrope.kernels.thin import add_transposed_product
-
-            add_transposed_product(*piece.thin, image, thin)
-    cross = block.fetch(cross).T
-    if split:
-        filled, cross = cross, np.empty((block.width, width))
-        cross[split.filled], cross[split.thin] = filled, thin
+            piece.thin.add_transposed_product(image, thin)
+    cross = block.fetch(cross)
+    if split and len(split.filled):
+        filled, cross = cross, np.empty((width, block.width))
+        cross[:, split.filled], cross[:, split.thin] = filled, thin.T
+    elif split:
+        cross = thin.T.astype(FLOAT64, order="C")
     return Product(cross, block.fetch(sums), block.fetch(gram))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from isotrope.core.arrays import DType, Matrix, Vector, aligned_zeros
-from isotrope.kernels.thin import add_pairs, add_sums, add_transposed_product, assemble
+from isotrope.kernels.thin import Entries, assemble
 from isotrope.sources.block import Piece
 from isotrope.sources.split import Split
 
@@ -22,12 +22,12 @@ class ThinSums:
 
     def add(self, piece: Piece) -> float:
         """Add a piece, and return its largest sum of squares."""
-        assert piece.thin
+        assert isinstance(piece.thin, Entries)
         squares = np.zeros_like(self.squares)
-        add_sums(*piece.thin, piece.lead, self.sums, squares)
-        add_pairs(*piece.thin, self.pairs)
+        piece.thin.add_sums(piece.lead, self.sums, squares)
+        piece.thin.add_pairs(self.pairs)
         self.scratch.fill(0)
-        add_transposed_product(*piece.thin, piece.dense, self.scratch)
+        piece.thin.add_transposed_product(piece.dense, self.scratch)
         self.cross += self.scratch
         self.squares += squares
         peak = squares.max(initial=0)

@@ -43,9 +43,7 @@ def block_variances(block: Block) -> Moments:
             sums[filled] += block.fetch(piece.lead @ piece.dense)
             squares[filled] += block.column_squares(piece.dense)
             if piece.thin:
-                from isotrope.kernels.thin import add_sums
-
-                add_sums(*piece.thin, piece.lead, *thin)
+                piece.thin.add_sums(piece.lead, *thin)
         if split:
             sums[split.thin], squares[split.thin] = thin
     if not np.isfinite(squares).all() or (squares.max() < FAINT[FLOAT64] and sums.any()):

@@ -6,12 +6,13 @@ import math
 from typing import NamedTuple
 
 from isotrope.core.errors import InputError, option
+from isotrope.core.frame import TOLERANCES
 from isotrope.core.layout import Layout
 from isotrope.core.memory import DIRECT_COPIES, fits, require_room
 from isotrope.core.request import Request
 from isotrope.solvers.eigen import lapack_cost, pass_cost
-from isotrope.solvers.krylov import FIRST_GUESS, sample_stride
-from isotrope.solvers.lanczos import PASS_OVERHEAD, block_size, upkeep
+from isotrope.solvers.krylov import FIRST_GUESS, sample_stride, takes_small_steps
+from isotrope.solvers.lanczos import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
 from isotrope.sources.source import DENSE, Costs
 
 # Passes that iteration needs in float32, counting the one for the means: on a steep spectrum, and on a usual one.
@@ -20,8 +21,6 @@ _FEWEST_PASSES, _USUAL_PASSES = 4, 6
 _HANDLING = 1200
 # A share may need any number of components, so iterating has to promise this many times more.
 _SHARE_GAMBLE = 8
-# A sparse multiply-add, beside one in BLAS.
-_SPARSE_PRODUCT = 4
 # Below this cost, any route takes a few milliseconds, and the one that keeps its moments is the most useful.
 _NEGLIGIBLE = 2e8
 
@@ -67,17 +66,20 @@ def choose(n_rows: int, layout: Layout, request: Request, costs: Costs = DENSE) 
     if (by_share or cut.count) and 2 * block < order:
         if not fits(room):
             return [Route("krylov", f"a matrix of order {order:,} would not fit in memory"), _CAREFUL]
-        products = 2 * unit * min(1, _SPARSE_PRODUCT * costs.fill) * (block + PASS_OVERHEAD)
-        each = n * d * (products + costs.rereading) + upkeep(sought, d)
-        # A direct route has eigenvectors to find too: by LAPACK, or by as many passes over its own small matrix.
-        passes = (squaring + lapack_cost(order, count)) / each
-        if each > pass_cost(order, count):
-            passes = min(passes, squaring / (each - pass_cost(order, count)))
         # A sample shows for little whether the spectrum is steep, so even a slim chance of gain is worth a look.
-        needed = (_FEWEST_PASSES if not costs.rereading and sample_stride(n, block) else _USUAL_PASSES) * (1 + unit) / 2
+        step, needed = block, (_FEWEST_PASSES if sample_stride(n, block, costs) else _USUAL_PASSES) * (1 + unit) / 2
+        usual = usual_passes(sought, TOLERANCES[layout.dtype][0])
+        if takes_small_steps(n, sought, request, costs):
+            step, needed = step_size(sought), usual
+        each = n * d * (costs.product(layout.dtype) * (step + PASS_OVERHEAD) + costs.rereading) + upkeep(sought, step, d)
+        # A direct route has eigenvectors to find too: by LAPACK, or by passes over its own small matrix.
+        # A spectrum that needs more passes here needs as many times more there.
+        passes, saved = (squaring + lapack_cost(order, count)) / each, each - pass_cost(order, count) * usual / needed
+        if saved > 0:
+            passes = min(passes, squaring / saved)
         if passes > needed * (_SHARE_GAMBLE if by_share else 1):
             flat = direct[0]._replace(reason="the spectrum is too flat for iteration to pay")
-            budget = passes * (block + PASS_OVERHEAD)
+            budget = passes * (step + PASS_OVERHEAD)
             return [Route("krylov", "a few components of a large matrix", budget), flat, *direct[1:]]
     what = f"Finding {'all ' if count == order else ''}{count:,} components of {n:,} x {d:,} data"
     require_room(room, what, f"Ask for a few leading ones, as with {option('n_components', 50)}.")

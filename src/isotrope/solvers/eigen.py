@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector
 from isotrope.core.errors import on_command_line
 from isotrope.core.request import Request
-from isotrope.kernels.pool import quiet_blas
-from isotrope.solvers.lanczos import PASS_OVERHEAD, Ritz, block_size, leading_pairs, upkeep
+from isotrope.kernels.pool import quiet_blas, single_threaded_blas, times
+from isotrope.solvers.lanczos import PASS_OVERHEAD, Ritz, Search, block_size, step_size, upkeep, usual_passes
 
 # How far LAPACK's eigenvalues may be off, as a share of the largest.
 _LAPACK_ERROR = 16 * float(np.finfo(float).eps)
 # LAPACK's costs for a matrix of order m, in float32 multiply-adds over m ** 3: all the vectors, and only a few.
-_ALL_COST, _FEW_COST = 10.0, 6.0
-# What a typical iteration needs, and what a vector's product costs beside a float32 one.
-_TYPICAL_PASSES, _ITERATION_COST = 8, 2.5
+_ALL_COST, _FEW_COST = 8.0, 4.0
+# What a vector's product costs beside a float32 one.
+_ITERATION_COST = 2.0
 # Below this order, asking for a few eigenvectors saves less than the call costs. A command also has to import SciPy.
 _FEW_FROM, _FEW_FROM_IN_COMMAND = 128, 1500
+# Below this order, LAPACK finds all the vectors as quickly on one thread.
+_THREADS_HELP_FROM = 400
 
 
 def lapack_cost(order: int, count: int) -> float:
@@ -26,32 +30,45 @@ def lapack_cost(order: int, count: int) -> float:
 
 def pass_cost(order: int, count: int) -> float:
     """Estimate one pass of iteration on the matrix. Both costs are in float32 multiply-adds."""
-    return (block_size(count) + PASS_OVERHEAD) * _ITERATION_COST * order**2 + upkeep(count, order)
+    step = step_size(count)
+    return (step + PASS_OVERHEAD) * _ITERATION_COST * order**2 + upkeep(count, step, order)
 
 
 def eigenpairs(matrix: Matrix, noise: Vector, count: int, rtol: float, request: Request) -> Ritz:
     """Return at least ``count`` leading pairs. Entry (i, j) may be off by ``sqrt(noise[i] * noise[j])``."""
-    order = len(matrix)
-    found = None
-    passes = lapack_cost(order, count) / pass_cost(order, count) if count and order >= _FEW_FROM else 0
-    if passes > _TYPICAL_PASSES:
-        found = leading_pairs(
-            lambda rows: rows @ matrix,
-            np.random.default_rng(request.seed).standard_normal((block_size(count), order)),
-            # A tenth of the allowance goes on the iteration, and the rest is left for the matrix's own rounding.
-            lambda values: np.maximum(rtol / 5 * values[:count], _LAPACK_ERROR * values[0]),
-            passes * (block_size(count) + PASS_OVERHEAD),
-        )
-    if found:
-        values, vectors, errors = found.first(count)
-    else:
-        if 0 < 5 * count <= order and order >= (_FEW_FROM_IN_COMMAND if on_command_line() else _FEW_FROM):
-            from scipy.linalg import eigh
-
-            # SciPy has a BLAS of its own, whose threads would fight NumPy's idle ones for the cores.
-            with quiet_blas(order):
-                values, columns = eigh(matrix.T, subset_by_index=(order - count, order - 1), check_finite=False)
-        else:
-            values, columns = np.linalg.eigh(matrix)
-        values, vectors, errors = values[::-1], columns.T[::-1].copy(), np.zeros(len(values))
+    values, vectors, errors = _by_iteration(matrix, count, rtol, request.seed) or _by_lapack(matrix, count)
     return Ritz(values, vectors, errors + (vectors * vectors) @ noise + _LAPACK_ERROR * values[:1])
+
+
+def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | None:
+    """Return None where LAPACK would be quicker."""
+    order = len(matrix)
+    if not count or order < _FEW_FROM:
+        return None
+    passes = lapack_cost(order, count) / pass_cost(order, count)
+    if passes < usual_passes(count, rtol):
+        return None
+    search = Search(
+        lambda rows: times(rows, matrix),
+        _ITERATION_COST * order**2,
+        # A tenth of the allowance goes on the iteration, and the rest is left for the matrix's own rounding.
+        lambda values: np.maximum(rtol / 5 * values[:count], _LAPACK_ERROR * values[0]),
+        passes * (step_size(count) + PASS_OVERHEAD),
+    )
+    with single_threaded_blas():
+        found = search.from_random(np.random.default_rng(seed).standard_normal((block_size(count), order)), count)
+    return found and found.first(count)
+
+
+def _by_lapack(matrix: Matrix, count: int) -> Ritz:
+    order = len(matrix)
+    if 0 < 5 * count <= order and order >= (_FEW_FROM_IN_COMMAND if on_command_line() else _FEW_FROM):
+        from scipy.linalg import eigh
+
+        # SciPy has a BLAS of its own, whose threads would fight NumPy's idle ones for the cores.
+        with quiet_blas(order):
+            values, columns = eigh(matrix.T, subset_by_index=(order - count, order - 1), check_finite=False)
+    else:
+        with quiet_blas(order) if order < _THREADS_HELP_FROM else nullcontext():
+            values, columns = np.linalg.eigh(matrix)
+    return Ritz(values[::-1], columns.T[::-1].copy(), np.zeros(len(values)))

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT32, FLOAT64, DType, Matrix, Vector
+from isotrope.core.arrays import FLOAT32, FLOAT64, DType, Matrix, Vector, add_outer
 from isotrope.core.errors import InputError
 from isotrope.core.estimate import Estimate, rank_limit
 from isotrope.core.frame import TOLERANCES, Frame
@@ -19,16 +19,8 @@ from isotrope.kernels.pool import single_threaded_blas
 from isotrope.passes.limits import suits_float32
 from isotrope.passes.products import product
 from isotrope.passes.variances import block_variances
-from isotrope.solvers.lanczos import (
-    MOST_BLOCKS,
-    PASS_OVERHEAD,
-    Ritz,
-    block_size,
-    leading_pairs,
-    orthonormal,
-    passes_left,
-)
-from isotrope.sources.source import Held, Source
+from isotrope.solvers.lanczos import MOST_BLOCKS, PASS_OVERHEAD, Ritz, Search, block_size, passes_left
+from isotrope.sources.source import Costs, Held, Source
 
 # How many components to look for first when a share is to be reached. The number doubles until it is.
 FIRST_GUESS = 24
@@ -56,33 +48,28 @@ class _Scatter:
     def __init__(self, source: Source, request: Request) -> None:
         moments = source.reduce(block_variances)
         self.source, self.frame = source, Frame.of(source.layout, moments.centre, moments.squares, request)
+        self.costs = source.costs()
         scale = 1.0 if self.frame.scale is None else self.frame.scale
-        self.divisor = np.reshape(scale, (-1, 1))
+        self.constant = np.flatnonzero(self.frame.squares == 0)
         self.rest = split_mean(self.frame.centre, self.frame.squares, SOLVING_OFFSET)[1]
         # What is left of the mean is multiplied along with the rows, and adds to the rounding.
         self.offset = self.frame.centre.count * float(np.sum((self.rest / scale) ** 2))
 
-    def times(self, dtype: DType, locked: Matrix, rows: Matrix, source: Source | None = None) -> Matrix:
-        affine = self.frame.map_in(_without(locked, rows).T, harmless=SOLVING_OFFSET)
+    def times(self, dtype: DType, rows: Matrix, source: Source | None = None) -> Matrix:
+        affine = self.frame.map_in(rows.T, harmless=SOLVING_OFFSET)
         found = (source or self.source).reduce(partial(product, affine, dtype, False), rows.size)
-        images = ((found.cross - np.outer(self.rest, found.sums)) / self.divisor).T
-        images[:, self.frame.squares == 0] = 0
-        return _without(locked, _without(locked, images))  # Once leaves the rounding of what it took out.
+        images = found.cross
+        add_outer(images, -found.sums, self.rest)
+        if self.frame.scale is not None:
+            images /= self.frame.scale
+        images[:, self.constant] = 0
+        return images
 
-    def head_start(self, start: Matrix, count: int, dtype: DType, budget: float) -> Matrix | None:
-        """Turn random vectors towards the leading axes of a sample, if the rows are many and at hand.
-
-        Return None where the sample's spectrum is too flat for the budget.
-        """
-        size = len(start)
-        stride = sample_stride(self.frame.centre.rows, size)
-        if not isinstance(self.source, Held) or not stride:
-            return start
-        sample, turned = Held(self.source.whole()[::stride], self.source.layout), start
-        if sample.block.cells < start.size:  # Keeping the vectors orthogonal would cost more than the sample saves.
-            return start
+    def head_start(self, start: Matrix, stride: int, count: int, dtype: DType, budget: float) -> Matrix | None:
+        """Turn random vectors towards the leading axes of a sample, or give None if it is too flat for the budget."""
+        size, sample, turned = len(start), Held(self.source.whole()[::stride], self.source.layout), start
         for _ in range(_SAMPLE_PASSES):
-            columns, stretch = np.linalg.qr(self.times(dtype, start[:0], turned, sample).T)
+            columns, stretch = np.linalg.qr(self.times(dtype, turned, sample).T)
             turned = columns.T
         values = np.linalg.svd(stretch, compute_uv=False)
         passes = 1 + passes_left(values, count, size, _SAMPLE_ERROR / TOLERANCES[self.frame.layout.dtype][0])
@@ -92,10 +79,16 @@ class _Scatter:
         return turned * (self.frame.squares > 0) + _SEEDED * start
 
 
-def sample_stride(n_rows: int, size: int) -> int:
+def sample_stride(n_rows: int, size: int, costs: Costs) -> int:
     """Return the step between the rows of a sample for a block of vectors, or 0 where none would pay."""
-    stride = min(n_rows // (_SAMPLE_ROWS_A_VECTOR * size), _LONGEST_STRIDE)
-    return stride if stride >= _SHORTEST_STRIDE else 0
+    # A sparse sample must hold enough entries to show as much as a dense one.
+    stride = min(int(n_rows * costs.fill) // (_SAMPLE_ROWS_A_VECTOR * size), _LONGEST_STRIDE)
+    return stride if stride >= _SHORTEST_STRIDE and not costs.rereading else 0
+
+
+def takes_small_steps(n_rows: int, count: int, request: Request, costs: Costs) -> bool:
+    """Say whether to start from a few random vectors. That needs many passes, and a count that is known."""
+    return not (request.cut.by_variance or costs.rereading or sample_stride(n_rows, block_size(count), costs))
 
 
 def solve(source: Source, request: Request, budget: float = math.inf) -> Estimate | None:
@@ -103,7 +96,7 @@ def solve(source: Source, request: Request, budget: float = math.inf) -> Estimat
     scatter = _Scatter(source, request)
     frame, limit = scatter.frame, rank_limit(scatter.frame, request)
     rng, varying = np.random.default_rng(request.seed), frame.squares > 0
-    by_share = request.cut.by_variance
+    by_share, n_rows = request.cut.by_variance, frame.centre.rows
     count = min(FIRST_GUESS if by_share else request.cut.count or limit, limit)
     vectors, dtype = np.empty((0, len(varying))), FLOAT32 if suits_float32(frame) else FLOAT64
     while count:
@@ -112,8 +105,10 @@ def solve(source: Source, request: Request, budget: float = math.inf) -> Estimat
         start = np.vstack([vectors, rng.standard_normal((size - len(vectors), len(varying))) * varying])
         # Threads that BLAS woke between passes would go on spinning, in the way of ours.
         with single_threaded_blas():
-            begun = start if len(vectors) else scatter.head_start(start, count, dtype, budget)
-            found = None if begun is None else _leading(scatter, begun, count, dtype, budget)
+            stride = sample_stride(n_rows, size, scatter.costs) if not len(vectors) and isinstance(source, Held) else 0
+            begun = scatter.head_start(start, stride, count, dtype, budget) if stride else start
+            small_steps = not len(vectors) and takes_small_steps(n_rows, count, request, scatter.costs)
+            found = None if begun is None else _leading(scatter, begun, count, dtype, budget, small_steps)
         if found is None:
             return None
         values, vectors, errors = found
@@ -142,7 +137,7 @@ def _unless_beyond_reach(estimate: Estimate) -> Estimate | None:
     return estimate
 
 
-def _leading(scatter: _Scatter, start: Matrix, count: int, dtype: DType, budget: float) -> Ritz | None:
+def _leading(scatter: _Scatter, start: Matrix, count: int, dtype: DType, budget: float, small_steps: bool) -> Ritz | None:
     """Converge ``count`` pairs. In float64, strong ones that would drown the rest are locked and taken out."""
     rtol, atol = TOLERANCES[scatter.frame.layout.dtype]
     # A share's count turns on sums of values, so its second attempt goes as far as the arithmetic allows.
@@ -169,8 +164,10 @@ def _leading(scatter: _Scatter, start: Matrix, count: int, dtype: DType, budget:
             return np.full_like(tolerances(values), np.inf)  # No number of passes would do: leave it to float64.
         return np.full(len(_strong(values[: count - len(done.values)])), 4 * noise(values))
 
+    cost = scatter.costs.product(dtype) * scatter.frame.centre.rows * start.shape[1]
     while True:
-        found = leading_pairs(partial(scatter.times, dtype, done.vectors), start, allowed, budget)
+        search = Search(partial(scatter.times, dtype), cost, allowed, budget, done.vectors)
+        found = search.from_random(start, count) if small_steps and not len(done.values) else search.from_block(start)
         if found is None:
             return None
         last = dtype == FLOAT32 or not drowned(found.values)
@@ -179,12 +176,8 @@ def _leading(scatter: _Scatter, start: Matrix, count: int, dtype: DType, budget:
         done = Ritz(*(np.concatenate([old, new[:taken]]) for old, new in zip(done, found, strict=True)))
         if last or len(done.values) >= count:
             return done
-        start = orthonormal(found.vectors[taken:], done.vectors)
+        start = found.vectors[taken:]
 
 
 def _strong(values: Vector) -> Vector:
     return values[: max(1, np.count_nonzero(values > _LOCKED * values[0]))]
-
-
-def _without(locked: Matrix, rows: Matrix) -> Matrix:
-    return rows - rows @ locked.T @ locked if len(locked) else rows

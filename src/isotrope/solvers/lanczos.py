@@ -4,29 +4,37 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple, SupportsInt
 
 import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector
 from isotrope.kernels.pool import times
+from isotrope.solvers.basis import Basis
 
 # The basis restarts from its better half at this many blocks, where keeping it orthogonal stops paying.
 MOST_BLOCKS = 4
 # A basis this small costs next to nothing, and a flat spectrum needs its length.
 _LEAST_ROOM = 128
-# A new direction must be this large beside the block's largest, squared, or it is only rounding.
-_INDEPENDENT = 1e-12
-# Stretching a direction that is this large, squared, leaves it orthogonal to working precision.
-_SOUND = 1e-2
 # Residuals below this share of the largest value may be the basis's own rounding, which no pass takes out.
 _OWN_ROUNDING = 1e-12
-# Passes without the residual halving, after which it is reported as it stands: down there, and anywhere.
+# Looks without the residual halving, after which it is reported as it stands: down there, and anywhere.
 _PATIENCE_AT_ROUNDING, _PATIENCE = 4, 1000
 # Each pass costs as much as this many more vectors would: the rows are read whatever the block's size.
 PASS_OVERHEAD = 10
 # Chebyshev's bound supposes that the spectrum is dense below the gap, and that no vector finishes early.
 _SHARE_OF_BOUND = 0.65
+# Values within this many error bars may be copies of one. The odds that a copy hides any further off are under 1e-8.
+_ALIKE = 30
+# To tell crowded values from copies, residuals are taken down to as little as this share of what is allowed.
+_TIGHTEST = 0.01
+# The eigenproblem within a basis of m vectors, in float32 multiply-adds over m ** 3.
+_LOOK_COST = 25
+# Likewise one entry of a new vector against one of the basis, and the calls into NumPy that a pass makes.
+_ORTHOGONAL_COST, _CALLS = 10, 1e7
+# A search takes about 2.5 count + 6 step products, and PASS_OVERHEAD more a pass. This is near the least of that.
+_STEP_FACTOR = 1.6
 
 
 def block_size(count: int) -> int:
@@ -34,15 +42,25 @@ def block_size(count: int) -> int:
     return _in_whole_vectors(count + max(4, count // 8))
 
 
+def step_size(count: int) -> int:
+    """Return how few random vectors to start from: fewer need fewer products in all, but more passes."""
+    return _in_whole_vectors(_STEP_FACTOR * math.sqrt(count))
+
+
+def usual_passes(count: int, rtol: float) -> float:
+    """Estimate the passes that so few need, where the spectrum falls as a power."""
+    return 2 * count / step_size(count) + 3 - math.log10(rtol)
+
+
 def _in_whole_vectors(count: SupportsInt) -> int:
     """Round up to fill the processor's vector registers, which costs no more than leaving them part empty."""
     return -(-int(count) // 8) * 8
 
 
-def upkeep(count: int, width: int) -> float:
+def upkeep(count: int, step: int, width: int) -> float:
     """Estimate a pass's work on the basis, in float32 multiply-adds: keeping it orthogonal, and its eigenproblem."""
-    size = block_size(count)
-    return 20 * MOST_BLOCKS * size**2 * width + 15 * (MOST_BLOCKS * size) ** 3
+    room = MOST_BLOCKS * block_size(count)
+    return _CALLS + step * room * (_ORTHOGONAL_COST * width + _LOOK_COST * room)
 
 
 class Ritz(NamedTuple):
@@ -58,62 +76,108 @@ class Ritz(NamedTuple):
         )
 
 
-def orthonormal(rows: Matrix, basis: Matrix) -> Matrix:
-    """Return orthonormal rows for what ``rows`` add to the span of ``basis``."""
-    rows = rows / np.sqrt(np.einsum("ij,ij->i", rows, rows) + np.finfo(float).tiny)[:, None]
-    while True:
-        rows -= times(times(rows, basis.T), basis)
-        sizes, mix = np.linalg.eigh(rows @ rows.T)
-        real = sizes > _INDEPENDENT
-        rows = times((mix[:, real] / np.sqrt(sizes[real])).T, rows)
-        if sizes[real].min(initial=1) > _SOUND:
-            return rows
+@dataclass(frozen=True)
+class Search:
+    """An operator, and when to stop.
 
-
-def leading_pairs(
-    apply: Callable[[Matrix], Matrix], start: Matrix, allowed: Callable[[Vector], Vector], budget: float = math.inf
-) -> Ritz | None:
-    """Iterate until each wanted pair's residual is within what ``allowed`` gives for the leading values.
-
-    Return None as soon as finishing looks like costing more than ``budget``, counted in vectors multiplied.
+    Attributes
+    ----------
+    apply : callable
+        Returns the images of some rows, as a new array.
+    cost : float
+        Of one image, in float32 multiply-adds.
+    allowed : callable
+        Given the leading values, returns the residual that each wanted pair may have.
+    budget : float
+        Counted in vectors multiplied. The search gives None as soon as finishing looks like costing more.
+    locked : ndarray, optional
+        Eigenvectors that have been found already, and are to be left out.
     """
-    size, width = start.shape
-    room = min(max(MOST_BLOCKS * size, _LEAST_ROOM), width)
-    basis, images, small = np.empty((room, width)), np.empty((room, width)), np.empty((room, room))
-    fresh, used, spent, best, idle = orthonormal(start, basis[:0]), 0, 0, math.inf, 0
-    while True:
-        new, used = slice(used, used + len(fresh)), used + len(fresh)
-        basis[new], images[new] = fresh, apply(fresh)
-        spent += len(fresh) + PASS_OVERHEAD
-        small[new, :used] = times(images[new], basis[:used].T)
-        small[: new.start, new] = times(images[: new.start], fresh.T)
-        projected = small[:used, :used]
-        values, mix = np.linalg.eigh((projected + projected.T) / 2)
-        values, mix = values[::-1], mix.T[::-1].copy()
-        # Within the basis an exact operator leaves no residual, so what is there measures its rounding.
-        inside = mix[:size] @ projected
-        residuals = times(mix[:size], images[:used]) - times(inside, basis[:used])
-        sizes = np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
-        limits = allowed(values[:size])
-        count = len(limits)
-        worst = float((sizes[:count] / limits).max())
-        lag = sizes / np.append(limits, np.full(len(sizes) - count, limits[-1]))
-        unfinished = np.argsort(-lag)[: _in_whole_vectors(np.count_nonzero(lag > 1))]
-        left = sizes[:count].max(where=lag[:count] > 1, initial=0)
-        best, idle = (left, 0) if left < best / 2 else (best, idle + 1)
-        stalled = idle > (_PATIENCE_AT_ROUNDING if left < _OWN_ROUNDING * abs(values[0]) else _PATIENCE)
-        fresh = orthonormal(residuals[unfinished], basis[:used])[: width - used] if left and not stalled else fresh[:0]
-        if not len(fresh):
-            rounding = np.linalg.norm(inside - values[:size, None] * mix[:size], axis=1)
-            return Ritz(values[:size], mix[:size] @ basis[:used], sizes + rounding)
-        # What is spent is gone either way, so it counts against the budget only once it is half of it.
-        ahead = (len(fresh) + PASS_OVERHEAD) * passes_left(values, count, size, worst)
-        if used > size and ahead + max(spent - budget / 2, 0) > budget:
+
+    apply: Callable[[Matrix], Matrix]
+    cost: float
+    allowed: Callable[[Vector], Vector]
+    budget: float = math.inf
+    locked: Matrix | None = None
+
+    def from_random(self, start: Matrix, count: int) -> Ritz | None:
+        """Find ``count`` pairs from only a few of some random vectors, which takes fewer products in all.
+
+        A value can show no more copies than there were vectors. Where it may have more, all of them are used.
+        """
+        step = step_size(count)
+        if step >= len(start):
+            return self.from_block(start)
+
+        def allowed(values: Vector) -> Vector:
+            limits = self.allowed(values)
+            apart = _closest(values, limits, step) / (2 * _ALIKE)
+            return limits * min(max(apart, _TIGHTEST), 1)
+
+        found = replace(self, allowed=allowed)._iterate(start[:step], len(start), 2 * count + step)
+        if found is None:
             return None
-        if used + len(fresh) > room:
-            kept = mix[: min(max(room // 2, size), room - len(fresh))]
-            basis[: len(kept)], images[: len(kept)] = times(kept, basis[:used]), times(kept, images[:used])
-            small[: len(kept), : len(kept)], used = kept @ projected @ kept.T, len(kept)
+        limits = self.allowed(found.values)
+        held = len(found.values) == len(start) and np.isfinite(limits).sum() == count
+        return found if held and _closest(found.values, found.errors[:count], step) > _ALIKE else self.from_block(start)
+
+    def from_block(self, start: Matrix) -> Ritz | None:
+        return self._iterate(start, len(start), 0)
+
+    def _iterate(self, start: Matrix, size: int, first_look: int) -> Ritz | None:
+        width = start.shape[1]
+        room = min(max(MOST_BLOCKS * size, _LEAST_ROOM), width)
+        basis, rounding = Basis(start, start[:0] if self.locked is None else self.locked, room), np.zeros(size)
+        step, spent, best, idle = basis.waiting, 0, math.inf, 0
+        while True:
+            spent += self._advance(basis, step, first_look, room)
+            projected = basis.images[: basis.used, : basis.used]
+            values, mixes = np.linalg.eigh(projected, "U")
+            values, mixes = values[::-1], mixes.T[::-1].copy()
+            leading = mixes[:size]
+            # Within the basis an exact operator leaves no residual, so what is there measures its rounding.
+            within = np.linalg.norm(leading @ projected - values[:size, None] * leading, axis=1)
+            residuals = leading @ basis.images[: basis.used, basis.used : basis.known]
+            sizes, left = np.linalg.norm(residuals, axis=1), 0.0
+            if basis.waiting:
+                limits = self.allowed(values[:size])
+                count = len(limits)
+                lag = sizes / np.append(limits, np.full(len(sizes) - count, limits[-1]))
+                left = sizes[:count].max(where=lag[:count] > 1, initial=0)
+            best, idle = (left, 0) if left < best / 2 else (best, idle + 1)
+            if not left or idle > (_PATIENCE_AT_ROUNDING if left < _OWN_ROUNDING * abs(values[0]) else _PATIENCE):
+                errors = sizes + np.hypot(within, rounding[: len(sizes)])
+                return Ritz(values[:size], times(leading, basis.vectors[: basis.used]), errors)
+            unfinished = np.argsort(-lag)[: _in_whole_vectors(np.count_nonzero(lag > 1))]
+            # What is spent is gone either way, so it counts against the budget only once it is half of it.
+            ahead = (len(unfinished) + PASS_OVERHEAD) * passes_left(values, count, len(sizes), lag[:count].max())
+            if basis.used > size and ahead + max(spent - self.budget / 2, 0) > self.budget:
+                return None
+            step = min(len(unfinished), basis.waiting)
+            if step < basis.waiting:
+                basis.prefer(residuals[unfinished])
+            if basis.used + step > room:
+                kept = min(max(room // 2, size), room - step)
+                basis.restart(values[:kept], mixes[:kept])
+                rounding = np.hypot(within, rounding)
+
+    def _advance(self, basis: Basis, step: int, least: int, room: int) -> int:
+        """Grow the basis until a look at its eigenpairs is worth its cost. Return the vectors' worth of work done."""
+        spent = 0
+        while True:
+            basis.grow(self.apply, step)
+            spent += step + PASS_OVERHEAD
+            step = min(step, basis.waiting)
+            due = basis.used >= least and spent * self.cost >= _LOOK_COST * basis.used**3
+            if due or not step or basis.used + step > room:
+                return spent
+
+
+def _closest(values: Vector, errors: Vector, run: int) -> float:
+    """Return the least that a ``run`` of the values that have ``errors`` spreads over, in its widest error bar."""
+    runs = np.arange(len(errors) - run + 1)[:, None] + np.arange(run)
+    bars = errors[runs].max(axis=1) + np.finfo(float).eps * abs(values[0]) + np.finfo(float).tiny
+    return float((np.ptp(values[runs], axis=1) / bars).min(initial=np.inf))
 
 
 def passes_left(values: Vector, count: int, size: int, worst: float) -> float:

@@ -34,7 +34,7 @@ def polished(estimate: Estimate, doubtful: Array, source: Source) -> Estimate:
     found = source.reduce(partial(product, affine, FLOAT64, True), weak.size)
     # A mean from a float32 pass is a little off, and the image's own mean shows by how much.
     drift = found.sums * estimate.request.center
-    cross = found.cross - np.outer(frame.centre.mean - affine.origin, drift)
+    cross = found.cross.T - np.outer(frame.centre.mean - affine.origin, drift)
     gram = found.gram - np.outer(drift, drift) / frame.centre.count
     values, mix, in_gram = graded_pairs(gram, rounding * found.gram.diagonal())
     weak = mix @ weak

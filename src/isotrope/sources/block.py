@@ -12,7 +12,7 @@ from isotrope.core.arrays import Array, DType, Vector
 from isotrope.core.errors import InputError, option
 from isotrope.core.layout import Name, quoted
 from isotrope.sources.buffers import Buffers, compiles, frozen, has_wide_integers, piece_rows
-from isotrope.sources.split import Split, worth_compiling
+from isotrope.sources.split import Split, Thin, worth_compiling
 
 # Enough rows to place an origin within a tenth of a standard deviation, and to see which columns are mostly zero.
 _SAMPLE_ROWS = 128
@@ -26,13 +26,13 @@ class EmptyCell(InputError):
 class Piece(NamedTuple):
     """Some ``rows`` of a block, less the origin and times ``lead``, the square roots of their weights.
 
-    Under a `Split`, ``dense`` holds the filled columns and ``thin`` the others, as `kernels.thin` takes them.
+    Under a `Split`, ``dense`` holds the filled columns and ``thin`` the others.
     """
 
     rows: slice
     lead: Any
     dense: Any
-    thin: tuple[Array, Array, Array] | None = None
+    thin: Thin | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,11 +155,11 @@ class Block:
                 lead = np.sqrt(self.weights[rows]).astype(dtype)
                 dense = dense * lead[:, None]
                 if thin:
-                    thin[2][: thin[0][-1]] *= np.repeat(lead, np.diff(thin[0].view(np.int64)))
+                    thin.scale_rows(lead)
             yield Piece(rows, lead, dense, thin)
 
-    def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, Any]:
-        from isotrope.kernels.thin import split_dense
+    def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, Thin]:
+        from isotrope.kernels.thin import Entries, split_dense
 
         values, at = self.read(rows), origin[split.filled]
         if not compiles(values.dtype) or has_wide_integers(values.dtype, origin):
@@ -167,7 +167,7 @@ class Block:
         dense, thin = buffers.for_split(len(values), len(split.filled), buffers.step * len(split.thin))
         at = at.astype(np.promote_types(values.dtype, dense.dtype))
         split_dense(frozen(values), split.filled, split.places, split.masks, at, dense, *thin)
-        return dense, thin
+        return dense, Entries(*thin)
 
     def send(self, array: Array) -> Any:
         """Move an array to where the pieces are."""

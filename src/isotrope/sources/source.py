@@ -30,6 +30,8 @@ _SUMMARY_SHARE = 2
 _TALL = 16
 # With no more columns than this, skipping zeros cannot change the choice of solver.
 _FEW_COLUMNS = 64
+# A sparse multiply-add, beside one in BLAS.
+_SPARSE_PRODUCT = 4
 
 
 class Costs(NamedTuple):
@@ -40,6 +42,10 @@ class Costs(NamedTuple):
     """The share of the cells that are stored."""
     scatter: float = 1.0
     """The share of a scatter's work that is left once zeros are skipped."""
+
+    def product(self, dtype: DType) -> float:
+        """Return what a cell costs, in float32 multiply-adds, when one vector goes through the scatter."""
+        return dtype.itemsize / 2 * min(1, _SPARSE_PRODUCT * self.fill)
 
 
 DENSE = Costs()
@@ -170,10 +176,8 @@ class Held(Source):
     def costs(self) -> Costs:
         block = self.block
         split = block.split(None) if self.n_rows and self.layout.width > _FEW_COLUMNS and not self.carry else None
-        if split is None:
-            return DENSE
-        work = split.cost + max(block.scan_cost, 0) * block.width
-        return Costs(0, block.cells / (len(block) * block.width), work / (block.width**2 / 2))
+        work = 1 if split is None else (split.cost + max(block.scan_cost, 0) * block.width) / (block.width**2 / 2)
+        return Costs(0, block.cells / max(len(block) * block.width, 1), work)
 
 
 class Prepared(Source):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from isotrope.core.arrays import Array, DType, Vector
 from isotrope.sources.block import Block
 from isotrope.sources.buffers import Buffers, compiles, frozen, has_wide_integers, piece_rows
 from isotrope.sources.dense import check_shape, real_array
-from isotrope.sources.split import Split
+from isotrope.sources.split import FULLEST, Split, Thin, worth_compiling
 
 # Sorting one entry into the filled or the thin part, in BLAS multiply-adds.
 _COPY_COST = 150
+# One entry in SciPy's products, which serve jobs too small to compile: by itself, and for each column of the other side.
+_SCIPY_ENTRY, _SCIPY_COLUMN = 100, 12
 
 
 class _Matrix:
@@ -27,6 +29,7 @@ class _Matrix:
             # Repeated entries add up, and must not wrap around in a narrow integer.
             self.rows = self.rows.astype(matrix.dtype if matrix.dtype.kind == "f" else np.int64)
             self.rows.sum_duplicates()
+        self.splits: dict[Any, Split | None] = {}
 
     @cached_property
     def by_column(self) -> Any:
@@ -67,14 +70,37 @@ class SparseRows:
             return sparse_rows(self.matrix.by_column[:, index[1]])[self.span.start : self.span.stop]
         return sparse_rows(self.matrix.rows[np.arange(self.span.start, self.span.stop)[index]])
 
+    def stored(self) -> Any:
+        """Return the rows as a SciPy matrix, which must not be changed."""
+        rows = self.matrix.rows
+        return rows if len(self.span) == rows.shape[0] else rows[self.span.start : self.span.stop]
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        return np.asarray(self.matrix.rows[self.span.start : self.span.stop].toarray())
+        return np.asarray(self.stored().toarray())
 
 
 def sparse_rows(matrix: Any) -> SparseRows:
     check_shape(matrix.shape)
     real_array(np.empty(0, matrix.dtype))
     return SparseRows(_Matrix(matrix), range(matrix.shape[0]))
+
+
+class _SciPyEntries:
+    def __init__(self, rows: Any) -> None:
+        self.rows = rows
+
+    def add_product(self, right: Array, out: Array) -> None:
+        out += self.rows @ right
+
+    def add_transposed_product(self, right: Array, out: Array) -> None:
+        out += self.rows.T @ right
+
+    def add_sums(self, lead: Array, sums: Vector, squares: Vector) -> None:
+        sums += self.rows.T @ lead
+        squares += np.bincount(self.rows.indices, self.rows.data**2, len(squares))
+
+    def scale_rows(self, factors: Array) -> None:
+        self.rows = self.rows.multiply(factors[:, None]).tocsr()
 
 
 class SparseBlock(Block):
@@ -95,20 +121,39 @@ class SparseBlock(Block):
         return np.asarray(self.values.matrix.fill)
 
     def split(self, width: int | None, origin: Vector | None = None) -> Split | None:
+        known, key = self.values.matrix.splits, (width, origin is None or origin.nonzero()[0].tobytes())
+        if key not in known:
+            known[key] = super().split(None, origin) if width is None else self._for_product(width, origin)
+        return cast("Split | None", known[key])
+
+    def _for_product(self, width: int, origin: Vector | None) -> Split | None:
+        matrix = self.values.matrix.rows
+        entries = matrix.nnz / max(matrix.shape[0], 1)
+        by_scipy = entries * (_SCIPY_ENTRY + _SCIPY_COLUMN * width)
+        if not worth_compiling(by_scipy * self.job_rows):
+            filled = self.fill() > FULLEST if origin is None else origin != 0
+            quicker = by_scipy < self.width * (width - self.scan_cost)
+            return Split(filled.nonzero()[0], (~filled).nonzero()[0], by_scipy, compiled=False) if quicker else None
         split = super().split(width, origin)
-        if split and width and origin is not None and not origin.any():
+        if split and origin is not None and not origin.any():
             # With no filled columns at all, the stored entries can be multiplied where they lie.
-            entries = float(self.fill().sum())
-            if (whole := Split.all_thin(self.width, entries, width)).cost < split.cost + _COPY_COST * entries:
-                return whole
+            whole = Split.all_thin(self.width, entries, width)
+            return whole if whole.cost < split.cost + _COPY_COST * entries else split
         return split
 
     def step(self, dtype: DType, least: int, split: Split | None = None) -> int:
         width = len(split.filled) + 2 * self.cells // max(len(self), 1) if split else self.width
         return piece_rows(width, dtype.itemsize, max(least, 4096) if split else least)
 
-    def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, Any]:
-        from isotrope.kernels.thin import split_sparse
+    def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, Thin]:
+        if not split.compiled:
+            part = self.values[rows].stored()
+            if not len(split.filled):
+                return np.empty((part.shape[0], 0), buffers.dtype), _SciPyEntries(part.astype(buffers.dtype, copy=False))
+            dense = buffers.less(part[:, split.filled].toarray(), origin[split.filled])
+            return dense, _SciPyEntries(part[:, split.thin].astype(buffers.dtype, copy=False))
+
+        from isotrope.kernels.thin import Entries, split_sparse
 
         matrix, indptr = self.values.matrix.rows, self.values[rows].indptr
         stored = slice(indptr[0], indptr[-1])
@@ -119,14 +164,14 @@ class SparseBlock(Block):
             and (data.dtype, matrix.indices.dtype) == (buffers.dtype, np.int32)
         ):
             starts = (indptr - indptr[0]).astype(np.uint64)
-            return np.empty((len(starts) - 1, 0), data.dtype), (starts, matrix.indices[stored].view(np.uint32), data)
+            columns = matrix.indices[stored].view(np.uint32)
+            return np.empty((len(starts) - 1, 0), data.dtype), Entries(starts, columns, data)
         dense, thin = buffers.for_split(len(indptr) - 1, len(split.filled), len(data))
         indices, at = frozen(matrix.indices[stored]), origin[split.filled].astype(np.float64)
         split_sparse(indptr - indptr[0], indices, frozen(data), split.places, at, dense, *thin)
         if has_wide_integers(self.dtype, origin):  # The loop rounded them to float64 before it subtracted.
-            span = self.values.span[rows]
-            dense = buffers.less(matrix[span.start : span.stop][:, split.filled].toarray(), at)
-        return dense, thin
+            dense = buffers.less(self.values[rows].stored()[:, split.filled].toarray(), at)
+        return dense, Entries(*thin)
 
     def check_finite(self, whole: bool = False, gaps_allowed: bool = False) -> None:
         indptr = self.values.indptr

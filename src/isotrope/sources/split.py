@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from isotrope.core.arrays import Array, Vector
 from isotrope.core.errors import on_command_line
 
 # Thin columns are not centred. Up to this fill, a column's mean is within one standard deviation of zero.
-_FULLEST = 0.5
+FULLEST = 0.5
 # A vectorised multiply-add that loads and stores its target, and a scalar one at a scattered address.
 _STREAMED, _SCATTERED = 4, 30
 # Past this many columns their products no longer fit in cache, and scattered ones cost this many times more.
@@ -31,6 +31,21 @@ def worth_compiling(saving: float) -> bool:
     return saving > (_COMMAND_SAVING if on_command_line() else _LIBRARY_SAVING)
 
 
+class Thin(Protocol):
+    """The thin columns of a piece of rows."""
+
+    def add_product(self, right: Array, out: Array) -> None:
+        """``out += thin @ right``"""
+
+    def add_transposed_product(self, right: Array, out: Array) -> None:
+        """``out += thin.T @ right``"""
+
+    def add_sums(self, lead: Array, sums: Vector, squares: Vector) -> None:
+        """Add each column's product with ``lead``, and its sum of squares."""
+
+    def scale_rows(self, factors: Array) -> None: ...
+
+
 def _product_cost(filled: Any, entries: Any, width: int) -> Any:
     return (filled + _STREAMED * entries) * width + _SCATTERED * entries
 
@@ -42,6 +57,7 @@ class Split:
     filled: Array
     thin: Array
     cost: float
+    compiled: bool = True
 
     @classmethod
     def cheapest(cls, fill: Vector, width: int | None) -> Split:
@@ -50,7 +66,7 @@ class Split:
         ``fill`` is each column's share of non-zeros.
         """
         order = np.argsort(fill, kind="stable")
-        entries = np.append(0, np.cumsum(fill[order[: np.count_nonzero(fill <= _FULLEST)]]))
+        entries = np.append(0, np.cumsum(fill[order[: np.count_nonzero(fill <= FULLEST)]]))
         filled = len(fill) - np.arange(len(entries))
         if width is None:
             costs = (

@@ -1,0 +1,90 @@
+"""An orthonormal basis of a Krylov space, and an operator's matrix in it. Vectors are rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from isotrope.core.arrays import Matrix, Vector
+from isotrope.kernels.pool import times
+
+_EPS = float(np.finfo(float).eps)
+# Stretching a direction that is this large beside the largest, squared, leaves it orthogonal to working precision.
+_SOUND = 1e-2
+
+
+def orthonormal(rows: Matrix, basis: Matrix, near: int = 0) -> tuple[Matrix, Matrix]:
+    """Return orthonormal rows for what ``rows`` add to ``basis``, and the coordinates of ``rows`` in both together.
+
+    ``rows`` is used up. It should have next to nothing along the vectors before ``near``.
+    """
+    along, mix = np.zeros((len(rows), len(basis))), np.eye(len(rows))
+    along[:, near:] = _take_out(rows, basis[near:])
+    floor = 0.0
+    while len(rows):
+        part = _take_out(rows, basis)
+        along += mix @ part
+        sizes, turn = np.linalg.eigh(rows @ rows.T)
+        floor = floor or _EPS**2 * max(sizes[-1], np.vdot(along, along))
+        # What is too weak for this round to measure is stretched as far as is safe, and measured in the next.
+        lengths = np.sqrt(np.maximum(sizes, len(sizes) * _EPS * sizes[-1]))
+        mix = mix @ turn * lengths
+        real = np.einsum("ij,ij->j", mix, mix) > floor
+        rows, mix = times((turn[:, real] / lengths[real]).T, rows), mix[:, real]
+        if sizes[real].min(initial=np.inf) > _SOUND * max(sizes[-1], np.vdot(part, part)):
+            break
+    return rows, np.hstack([along, mix])
+
+
+def _take_out(rows: Matrix, basis: Matrix) -> Matrix:
+    part = times(rows, basis.T)
+    if len(basis):
+        rows -= times(part, basis)
+    return part
+
+
+class Basis:
+    """The operator has been applied to the first ``used`` vectors, and their images lie within the first ``known``.
+
+    Row i of ``images`` holds the coordinates of vector i's image, so residuals are found without the long vectors.
+    All are kept orthogonal to ``locked``, which takes those eigenvectors out of the operator.
+    """
+
+    def __init__(self, start: Matrix, locked: Matrix, room: int) -> None:
+        first, _ = orthonormal(start.copy(), locked)
+        self.used, self.known, self.locked = 0, len(first), len(locked)
+        self.stored = np.empty((self.locked + room + self.known, start.shape[1]))
+        self.vectors, self.images = self.stored[self.locked :], np.zeros((room, room + self.known))
+        self.stored[: self.locked], self.vectors[: self.known] = locked, first
+
+    @property
+    def waiting(self) -> int:
+        return self.known - self.used
+
+    def grow(self, apply: Callable[[Matrix], Matrix], count: int) -> None:
+        """Apply the operator to the first ``count`` vectors that are waiting."""
+        new = slice(self.used, self.used + count)
+        # By symmetry, their images lie along only those vectors whose images lay along them.
+        near = int(np.append(self.images[: self.used, new].any(axis=1), True).argmax())
+        before = self.stored[: self.locked + self.known]
+        fresh, coordinates = orthonormal(apply(self.vectors[new]), before, self.locked + near)
+        self.vectors[self.known : self.known + len(fresh)] = fresh
+        self.used, self.known = new.stop, self.known + len(fresh)
+        self.images[new, : self.known] = coordinates[:, self.locked :]
+
+    def prefer(self, directions: Matrix) -> None:
+        """Turn the waiting vectors so that the first of them span these mixes of them."""
+        waiting, turn = slice(self.used, self.known), np.linalg.qr(directions.T, mode="complete")[0]
+        self.vectors[waiting] = times(turn.T, self.vectors[waiting])
+        self.images[: self.used, waiting] = self.images[: self.used, waiting] @ turn
+
+    def restart(self, values: Vector, mixes: Matrix) -> None:
+        """Keep, of the used vectors, only these eigenvectors within them."""
+        waiting, kept = slice(self.used, self.known), len(mixes)
+        images = np.hstack([np.diag(values), mixes @ self.images[: self.used, waiting]])
+        self.vectors[:kept] = times(mixes, self.vectors[: self.used])
+        self.vectors[kept : kept + self.waiting] = self.vectors[waiting]
+        self.used, self.known = images.shape
+        self.images.fill(0)
+        self.images[:kept, : self.known] = images

@@ -34,9 +34,10 @@ def any_size(request, monkeypatch):
     """Run a test twice: the second time with the threads, float32 passes and compiled loops of a large job."""
     if request.param == "as for large data":
         monkeypatch.setattr("isotrope.sources.split._LIBRARY_SAVING", -np.inf)
-        monkeypatch.setattr("isotrope.sources.source._CELLS_A_THREAD", 1)
+        monkeypatch.setattr("isotrope.sources.source._WORK_A_THREAD", 1)
         monkeypatch.setattr("isotrope.passes.limits.SMALL_JOB", 0)
         monkeypatch.setattr("isotrope.passes.scatter.SMALL_JOB", 0)
         monkeypatch.setattr("isotrope.solvers.covariance.SMALL_JOB", 0)
         monkeypatch.setattr("isotrope.passes.scatter.FEW_CELLS", 0)
         monkeypatch.setattr("isotrope.passes.variances.FEW_CELLS", 0)
+        monkeypatch.setattr("isotrope.api.statistics.FEW_CELLS", 0)

@@ -10,14 +10,16 @@ from isotrope.sources.open import hold
 from isotrope.sources.split import Split
 
 dtypes = st.sampled_from([np.dtype("float32"), np.dtype("float64")])
+widths = st.integers(1, 900) | st.sampled_from([512, 4096, 4101])
 
 
-@given(n=st.integers(1, 100), d=st.integers(1, 900), k=st.integers(1, 45), dtype=dtypes)
-def test_both_products_of_any_shape(n, d, k, dtype):
+@given(n=st.integers(1, 100), d=widths, k=st.integers(1, 45), dtype=dtypes, offset=st.booleans())
+def test_both_products_of_any_shape(n, d, k, dtype, offset):
     rng = np.random.default_rng(0)
     rows, right, image = (rng.integers(-3, 4, shape).astype(dtype) for shape in ((n, d), (d, k), (n, k)))
     expected, out = image + rows @ right, np.zeros((k, d), dtype)
-    narrow.add_both_products(frozen(rows), right, image, out)
+    origin = (np.arange(d) % 3 * offset).astype(dtype)
+    narrow.add_products(frozen(rows + origin), origin, narrow.products_scratch(origin), right, image, out)
     assert_allclose(image, expected)
     assert_allclose(out, expected.T @ rows)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope as iso
-from isotrope.solvers import krylov
+from isotrope.solvers import covariance, krylov
 from tests.oracles import assert_contract, assert_same_axes, centred, exact_svd, with_spreads
 from tests.stores import ROUTES, SOLVERS, STORES, as_array
 
@@ -108,6 +108,36 @@ def test_iteration_ends_when_asked_for_more_than_the_rank(outlier, offset, cente
     rows[7] *= outlier
     fitted = iso.PCA(20, center=center, solver="krylov").fit(rows)
     assert_contract(fitted.singular_values_, exact_svd(rows, center)[0], "float64")
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+@pytest.mark.parametrize(("copies", "apart"), [(9, 0), (17, 0), (17, 1e-9), (12, 1e-6), (12, 3e-4), (30, 0)])
+def test_iteration_finds_every_copy_of_a_value(copies, apart, solver, dtype):
+    rng = np.random.default_rng(copies)
+    values = np.r_[3, 2, 1 + apart * np.arange(copies)[::-1], 0.9 * np.arange(1, 499 - copies) ** -0.5]
+    left, right = (np.linalg.qr(rng.standard_normal((size, 500)))[0] for size in (520, 500))
+    fitted = iso.PCA(22, center=False, solver=solver).fit((left * values @ right).astype(dtype))
+    assert_contract(fitted.singular_values_, values, dtype)
+
+
+def test_a_column_in_other_units_needs_no_second_pass(monkeypatch):
+    monkeypatch.delattr(covariance, "polished")
+    rows = np.column_stack([with_spreads(20_000, 39, np.arange(1, 40) ** -0.5), np.arange(20_000)])
+    fitted, (values, axes) = iso.PCA(10).fit(rows), exact_svd(rows)
+    assert fitted.solver_.startswith("covariance")
+    assert_contract(fitted.singular_values_, values, "float64")
+    assert_same_axes(fitted.components_, axes, atol=1e-7)
+
+
+@pytest.mark.parametrize("center", [False, True])
+def test_the_weakest_components_of_a_square_matrix_need_no_qr(center):
+    rows = with_spreads(300, 300, np.arange(1, 301) ** -0.7) + 1
+    fitted, (values, axes) = iso.PCA(center=center).fit(rows), exact_svd(rows, center)
+    assert fitted.solver_.startswith("covariance")
+    assert fitted.rank_ == 300 - center
+    assert_contract(fitted.singular_values_, values, "float64")
+    assert_same_axes(fitted.components_[:-1], axes, atol=1e-7)
 
 
 def test_iteration_finds_a_strong_direction_that_its_sample_missed():

@@ -67,6 +67,20 @@ def test_a_memory_map_is_read_in_blocks(dtype):
     assert_contract(fitted.singular_values_, exact_svd(rows[:1000])[0] * np.sqrt(400), dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int64"])
+@pytest.mark.parametrize("far", [0, 1])
+def test_a_small_sparse_matrix_with_weights(far, dtype, any_size):
+    rng = np.random.default_rng(0)
+    rows = rng.integers(1, 9, (200, 300)) * (rng.random((200, 300)) < 0.03)
+    rows[:, 5] += 10_000 * far
+    weights, stored = rng.integers(0, 3, 200), scipy.sparse.csr_array(rows.astype(dtype))
+    fitted, repeated = iso.PCA(3, solver="krylov").fit(stored, sample_weight=weights), rows.repeat(weights, axis=0)
+    assert_contract(fitted.singular_values_, exact_svd(repeated)[0], dtype)
+    assert_allclose(iso.var(stored, weights=weights), repeated.var(axis=0, ddof=1), rtol=1e-11)
+    assert_allclose(fitted.transform(stored), (rows - repeated.mean(axis=0)) @ fitted.components_.T, atol=1e-4)
+    assert (stored.toarray() == rows).all()
+
+
 def test_repeated_sparse_entries_add_up_and_stay_as_they_were(any_size):
     data, indices, indptr = np.array([200, 100, 3, 4, 5], "uint8"), np.array([0, 0, 1, 1, 0]), np.array([0, 2, 3, 5])
     rows = scipy.sparse.csr_array((data, indices, indptr), shape=(3, 2))

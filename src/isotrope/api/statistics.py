@@ -15,6 +15,7 @@ from isotrope.core.request import check_ddof
 from isotrope.files.inputs import is_paths, source_of
 from isotrope.methods.imputation import without_gaps
 from isotrope.methods.statistics import moments_of
+from isotrope.passes.few import FEW_CELLS, few_moments
 from isotrope.sources.dense import SideBySide, common_dtype, passes_float64, readable, real_array
 from isotrope.sources.device import is_tensor, to_host
 from isotrope.sources.open import held, is_dask, is_sparse, is_stream, is_table
@@ -42,9 +43,9 @@ def var(
     """
     check_ddof(ddof)
     rows, shape = _observations_first(x, axis)
-    source = source_of(rows, weights, device)
-    variances = moments_of(without_gaps(source, missing)[0], diagonal=True).variance(ddof)
-    return source.like(variances if shape is None else variances.reshape(shape)[()])
+    like, found = _moments(rows, weights, missing, device, diagonal=True)
+    variances = found.variance(ddof)
+    return like(variances if shape is None else variances.reshape(shape)[()])
 
 
 def cov(
@@ -55,8 +56,11 @@ def cov(
     As in MATLAB, a vector gives a scalar, and ``cov(x, y)`` flattens two inputs of one shape and gives 2 x 2.
     """
     check_ddof(ddof)
-    source, found, scalar = _gathered(x, y, weights, missing, device)
-    return source.like(found.covariance(ddof)[(0, 0) if scalar else ()])
+    rows, scalar = _variables(x, y)
+    like, found = _moments(rows, weights, missing, device)
+    covariance = found.scatter  # Nobody else holds it, and a second d x d matrix can take as long as the first.
+    covariance /= found.centre.degrees_of_freedom(ddof)
+    return like(covariance[(0, 0) if scalar else ()])
 
 
 def corr(
@@ -64,12 +68,14 @@ def corr(
 ) -> Any:
     """Return Pearson's correlations, shaped as by `cov`. A constant column gives NaN, and ``ddof`` cancels out."""
     check_ddof(ddof)
-    source, found, scalar = _gathered(x, y, weights, missing, device)
-    return source.like(found.correlation()[(0, 0) if scalar else ()])
+    rows, scalar = _variables(x, y)
+    like, found = _moments(rows, weights, missing, device)
+    return like(found.correlation()[(0, 0) if scalar else ()])
 
 
 def moments(x: Any, *, weights: Any = None, missing: str = "error") -> Moments:
-    source, found, _ = _gathered(x, None, weights, missing)
+    source = source_of(_variables(x, None)[0], weights)
+    found = moments_of(without_gaps(source, missing)[0])
     return _NamedMoments(found.centre, found.scatter, found.noise, source.layout)
 
 
@@ -86,17 +92,27 @@ class _NamedMoments(Moments):
         return _NamedMoments(total.centre, total.scatter, total.noise, layout)
 
 
-def _gathered(x: Any, y: Any, weights: Any, missing: str, device: Any = None) -> tuple[Source, Moments, bool]:
+def _moments(rows: Any, weights: Any, missing: str, device: Any, diagonal: bool = False) -> tuple[Any, Moments]:
+    """Return what turns a statistic into the kind of array that the rows were, and their moments."""
+    # Opening a source would take longer than the sums of a small array.
+    small = type(rows) is np.ndarray and rows.ndim == 2 and rows.size * (1 if diagonal else rows.shape[1]) <= FEW_CELLS
+    if small and weights is device is None and missing == "error" and (few := few_moments(rows, diagonal)):
+        return lambda statistic: statistic, few
+    source = source_of(rows, weights, device)
+    return source.like, moments_of(without_gaps(source, missing)[0], diagonal)
+
+
+def _variables(x: Any, y: Any) -> tuple[Any, bool]:
+    """Return the rows to take the covariance of, and whether it should be a scalar."""
     x = _indexable(x)
     scalar = y is None and len(getattr(x, "shape", ())) == 1
-    source = source_of(_pair(x, y) if y is not None else x.reshape(-1, 1) if scalar else x, weights, device)
-    return source, moments_of(without_gaps(source, missing)[0]), scalar
+    return _pair(x, y) if y is not None else x.reshape(-1, 1) if scalar else x, scalar
 
 
 def _indexable(x: Any) -> Any:
     """Turn lists and series into arrays. Other containers have sources of their own."""
     if type(x) is np.ndarray:
-        return real_array(x)
+        return x if x.dtype.kind == "f" else real_array(x)
     if is_dask(x):
         return x.to_frame() if hasattr(x, "to_frame") and x.ndim == 1 else x
     if isinstance(x, Source) or is_paths(x) or is_stream(x) or is_table(x) or is_sparse(x) or is_tensor(x):

@@ -35,13 +35,22 @@ def add_outer(matrix: Matrix, left: Vector, right: Vector) -> None:
         matrix[start : start + step] += left[start : start + step, None] * right
 
 
+def column_squares(matrix: Matrix) -> Vector:
+    """Return each column's sum of squares."""
+    by_column = matrix.strides[0] == matrix.itemsize
+    return np.asarray(np.vecdot(matrix.T, matrix.T) if by_column else np.einsum("ij,ij->j", matrix, matrix))
+
+
 def reciprocal(values: Vector) -> Vector:
     """Return ``1 / values``, and 0 where they are 0."""
     return np.divide(1, values, out=np.zeros(np.shape(values)), where=values != 0)
 
 
-def aligned_zeros(height: int, width: int, dtype: DType) -> Array:
-    """Allocate a matrix that starts on a cache line, so that vector loads do not straddle two."""
-    spare = np.zeros(height * width + _CACHE_LINE // dtype.itemsize, dtype)
+def aligned(height: int, width: int, dtype: DType, values: Array | float | None = 0) -> Array:
+    """Allocate a matrix that starts on a cache line, so that vector loads do not straddle two. None leaves it unset."""
+    spare = np.empty(height * width + _CACHE_LINE // dtype.itemsize, dtype)
     start = -spare.ctypes.data % _CACHE_LINE // dtype.itemsize
-    return spare[start : start + height * width].reshape(height, width)
+    matrix = spare[start : start + height * width].reshape(height, width)
+    if values is not None:
+        matrix[:] = values
+    return matrix

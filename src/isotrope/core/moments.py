@@ -28,6 +28,10 @@ class Centre:
     def mean(self) -> Vector:
         return self.origin + self.shift
 
+    def less(self, point: Vector) -> Vector:
+        """Return the mean less a point, with all its digits if the point is near it."""
+        return (self.origin - point) + self.shift
+
     def gap(self, other: Centre) -> Vector:
         """Return the other's mean less this one."""
         return (other.origin - self.origin) + (other.shift - self.shift)

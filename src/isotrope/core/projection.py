@@ -19,7 +19,7 @@ def split_mean(centre: Centre, squares: Vector, harmless: float) -> tuple[Vector
     """Split a mean into the part that must come off before any product, and the part that can wait."""
     mean = centre.mean
     origin = mean * (np.abs(mean) > np.sqrt(squares * (harmless**2 / centre.count)))
-    return origin, (centre.origin - origin) + centre.shift
+    return origin, centre.less(origin)
 
 
 @dataclass(frozen=True, eq=False)

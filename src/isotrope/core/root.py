@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from isotrope.core.arrays import ROUNDING, Matrix, Vector
+from isotrope.core.arrays import ROUNDING, Matrix, Vector, column_squares
 from isotrope.core.moments import Centre, Moments
 
 
@@ -25,7 +25,7 @@ class Root:
 
     @property
     def squares(self) -> Vector:
-        return np.einsum("ij,ij->j", self.factor, self.factor)
+        return column_squares(self.factor)
 
     def moments(self) -> Moments:
         return Moments(self.centre, self.factor.T @ self.factor, ROUNDING[self.factor.dtype] * self.squares)

@@ -2,8 +2,21 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from isotrope.core.arrays import Array
 from isotrope.kernels.jit import kernel
+
+
+@kernel
+def add_sums_by_column(rows: Array, origin: Array, sums: Array, squares: Array) -> None:
+    for j in range(len(origin)):
+        column, at, total, square = np.ascontiguousarray(rows[:, j]), origin[j], 0.0, 0.0
+        for i in range(len(column)):
+            total += column[i] - at
+            square += (column[i] - at) * (column[i] - at)
+        sums[j] += total
+        squares[j] += square
 
 
 @kernel

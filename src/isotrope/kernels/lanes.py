@@ -86,16 +86,16 @@ def add_scaled(typing: Any, total: Any, factor: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
-    """Start fetching a cache line. An address past the end does no harm."""
+def prefetch(typing: Any, place: Any) -> Any:
+    """Start fetching a cache line. An address that holds nothing does no harm."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, word = _address(context, builder, signature, arguments, ir.IntType(8)), ir.IntType(32)
+        address, word = builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])
+        builder.call(function, [address, word(0), word(2), word(1)])
 
-    return types.void(matrix, row, column), build
+    return types.void(place), build
 
 
 @intrinsic

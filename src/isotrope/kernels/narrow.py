@@ -5,103 +5,75 @@ Every matrix here is C-contiguous, and of one floating type.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from isotrope.core.arrays import Array, DType, aligned_zeros
+from isotrope.core.arrays import Array, DType, aligned
 from isotrope.kernels.jit import inner, kernel
-from isotrope.kernels.lanes import UNIT_BYTES, add_scaled, lane_count, load, prefetch, store, strided
+from isotrope.kernels.lanes import UNIT_BYTES, add_scaled, lane_count, load, store, strided
+from isotrope.kernels.tiles import add_rows
 
 # Rows taken through both products together, so that the second finds them in cache.
-_ROWS_FUSED = 32
+_ROWS_FUSED = 16
 # Columns of those rows, and rows of the other matrix, that stay in cache together.
-_COLUMNS_FUSED = 768
+_COLUMNS_FUSED = 4096
+# Rows that lie a multiple of this many bytes apart compete for the same few places in a cache.
+_CLASHING = 2048
 # Rows centred and squared at a time, and how many such runs are summed before they move to float64.
 _ROWS_SQUARED, _RUNS_SUMMED = 128, 3
 
 
-def _tiles(units: int) -> Any:
-    """Build the loop for four rows of ``out += left @ right``, over the strips of ``units`` before ``stop``."""
-
-    @inner
-    def add_strips(left: Array, right: Array, out: Array, top: int, column: int, stop: int) -> int:
-        width = lane_count(out, units)
-        # Past the last row, that row is worked out again, which needs no second version of the loop.
-        last = out.shape[0] - 1
-        i1, i2, i3 = min(top + 1, last), min(top + 2, last), min(top + 3, last)
-        l0, l1, l2, l3 = left[top], left[i1], left[i2], left[i3]
-        for _ in range((stop - column) // width):
-            a, b = load(out, top, column, units), load(out, i1, column, units)
-            c, d = load(out, i2, column, units), load(out, i3, column, units)
-            for k in range(right.shape[0]):
-                lanes = load(right, k, column, units)
-                a, b = add_scaled(a, l0[k], lanes), add_scaled(b, l1[k], lanes)
-                c, d = add_scaled(c, l2[k], lanes), add_scaled(d, l3[k], lanes)
-            store(out, top, column, a)
-            store(out, i1, column, b)
-            store(out, i2, column, c)
-            store(out, i3, column, d)
-            column += width
-        return column
-
-    return add_strips
+def in_whole_units(count: int, dtype: DType) -> int:
+    return count + -count % (UNIT_BYTES // dtype.itemsize)
 
 
-# Four rows of three units fill twelve registers, the most that leaves room for the operands.
-_by_three, _by_two, _by_one, _by_number = map(_tiles, (3, 2, 1, 0))
-
-
-@inner
-def _add_rows(left: Array, right: Array, out: Array, top: int, column: int, stop: int) -> None:
-    if stop - column != 4 * lane_count(out, 1):  # Two and two beat three and one.
-        column = _by_three(left, right, out, top, column, stop)
-    column = _by_one(left, right, out, top, _by_two(left, right, out, top, column, stop), stop)
-    _by_number(left, right, out, top, column, stop)
+def products_scratch(origin: Array) -> Array:
+    """Return room for a few centred rows, or none where they are best multiplied as they lie."""
+    height = _ROWS_FUSED if origin.any() or not origin.nbytes % _CLASHING else 0
+    return aligned(height, (origin.nbytes // 64 + 1 | 1) * 64 // origin.itemsize, origin.dtype)
 
 
 @kernel
-def add_both_products(rows: Array, right: Array, image: Array, out: Array) -> None:
-    """``image += rows @ right``, and then ``out += image.T @ rows``."""
-    (height, width), count = rows.shape, out.shape[0]
+def add_products(rows: Array, origin: Array, centred: Array, right: Array, image: Array, out: Array) -> None:
+    """``image += (rows - origin) @ right`` and then, if ``out`` has any rows, ``out += image.T @ (rows - origin)``."""
+    (height, width), count = rows.shape, image.shape[1]
     zero = count - count  # A literal 0 would have the tiles compiled a second time.
+    pace = -(-4 * UNIT_BYTES // (count + len(out)))
     for start in range(0, height, _ROWS_FUSED):
-        end = start + _ROWS_FUSED
-        some, their_image = rows[start:end], image[start:end]
+        raw, their_image = rows[start : start + _ROWS_FUSED], image[start : start + _ROWS_FUSED]
+        for i in range(min(len(raw), len(centred))):
+            for j in range(width):
+                centred[i, j] = raw[i, j] - origin[j]
+        some = strided(centred[: len(raw)]) if len(centred) else strided(raw)
+        ahead = int(np.int64(raw.ctypes.data)) + raw.nbytes
         for first in range(0, width, _COLUMNS_FUSED):
-            left, part = (
-                strided(some[:, first : first + _COLUMNS_FUSED]),
-                strided(right[first : first + _COLUMNS_FUSED]),
-            )
-            for top in range(0, len(some), 4):
-                _add_rows(left, part, their_image, top, zero, count)
+            left, part = some[:, first:], strided(right[first : first + _COLUMNS_FUSED])
+            for top in range(0, len(raw), 4):
+                ahead = add_rows(left, part, their_image, top, zero, count, ahead, pace)
         for first in range(0, width, _COLUMNS_FUSED):
             stop = min(first + _COLUMNS_FUSED, width)
-            for top in range(0, count, 4):
-                _add_rows(strided(their_image.T), strided(some), out, top, first, stop)
+            for top in range(0, len(out), 4):
+                ahead = add_rows(strided(their_image.T), some, out, top, first, stop, ahead, pace)
 
 
 def scatter_scratch(origin: Array, dtype: DType) -> tuple[Array, Array, Array]:
     """Return the origin, and room for centred rows and for partial sums, each padded to whole units."""
     width = len(origin)
-    padded = np.pad(origin, (0, -width % (UNIT_BYTES // dtype.itemsize))).astype(dtype)[None]
-    return padded, aligned_zeros(_ROWS_SQUARED, padded.size, dtype), aligned_zeros(width + 1, padded.size, dtype)
+    padded = np.pad(origin, (0, in_whole_units(width, dtype) - width)).astype(dtype)[None]
+    return padded, aligned(_ROWS_SQUARED, padded.size, dtype), aligned(width + 1, padded.size, dtype)
 
 
 @kernel
 def add_scatter(rows: Array, origin: Array, centred: Array, partial: Array, sums: Array, products: Array) -> None:
     """Add the sums of ``rows`` less ``origin``, and the upper triangle of their products."""
     height, width = rows.shape
+    pace = -(-8 * UNIT_BYTES // (origin.size + lane_count(rows, 1)))
     for run, start in enumerate(range(0, height, _ROWS_SQUARED)):
         some = centred[: min(_ROWS_SQUARED, height - start)]
         _centre(rows[start:], origin, some, partial)
+        ahead = int(np.int64(rows[start + len(some) - 1 :].ctypes.data))
         for top in range(0, width, 4):
-            # The next run is fetched behind the arithmetic, a part for each tile.
-            for cell in range(_ROWS_SQUARED * top, _ROWS_SQUARED * (top + 4), lane_count(rows, 2)):
-                prefetch(rows, start + _ROWS_SQUARED, cell)
-            _add_rows(
-                strided(some.T), strided(some), partial[:width], top, top - top % lane_count(rows, 1), origin.size
-            )
+            first = top - top % lane_count(rows, 1)
+            ahead = add_rows(strided(some.T), strided(some), partial[:width], top, first, origin.size, ahead, pace)
         if (run + 1) % _RUNS_SUMMED == 0 or start + len(some) == height:
             for i in range(width):
                 sums[i] += partial[width, i]

@@ -34,7 +34,7 @@ class Entries(NamedTuple):
         _add_pairs(*self, out)
 
     def scale_rows(self, factors: Array) -> None:
-        self.entries[: self.starts[-1]] *= np.repeat(factors, np.diff(self.starts.view(np.int64)))
+        self.entries[: self.starts[-1]] *= np.repeat(factors, np.diff(self.starts).astype(np.intp))
 
 
 @kernel

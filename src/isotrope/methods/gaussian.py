@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from isotrope.core.arrays import FLOAT64, Matrix, Vector
 from isotrope.core.frame import Frame
 from isotrope.core.memory import require_room
+from isotrope.passes.factor import SAVING_ONCE, Factor
 from isotrope.passes.limits import refuse
 from isotrope.sources.block import Block
 
@@ -48,17 +49,19 @@ class Gaussian:
 
     def _distances(self, block: Block, with_q: bool = True) -> Iterator[tuple[slice, Vector, Vector]]:
         """Yield Hotelling's T2 along the axes, and the squared distance Q from their span."""
-        frame, origin = self.frame, self.frame.centre.mean
-        rest = block.send((frame.centre.origin - origin) + frame.centre.shift)
+        frame, affine = self.frame, self.frame.map_in(self.axes.T)
+        rest, bias = block.send(frame.centre.less(affine.origin)), block.send(affine.bias)
         axes, inverse = block.send(self.axes), block.send(1 / self.variances)
-        for piece in block.pieces(origin, FLOAT64, block.step(FLOAT64, 512)):
-            rows = piece.dense - rest
-            if frame.scale is not None:
-                rows /= block.send(frame.scale)
-            scores = rows @ axes.T
+        # Q needs the centred pieces, so they are centred before the product sees them.
+        factor = Factor(block, replace(affine, origin=np.zeros(block.width)), None, SAVING_ONCE, pad=True)
+        for piece in block.pieces(affine.origin, FLOAT64, block.step(FLOAT64, 512)):
+            scores = factor.times(piece, None) + bias
             t2 = block.fetch((scores * scores) @ inverse)
             q = np.zeros_like(t2)
             if with_q and len(self.axes) < block.width:
+                rows = piece.dense - rest
+                if frame.scale is not None:
+                    rows /= block.send(frame.scale)
                 rows -= scores @ axes
                 q = block.column_squares(rows.T)
             if not np.isfinite(t2 + q).all():

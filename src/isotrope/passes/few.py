@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from isotrope.core.arrays import FLOAT64, ROUNDING
+from isotrope.core.arrays import FLOAT64, ROUNDING, column_squares
 from isotrope.core.moments import Centre, Moments
 from isotrope.passes.limits import FAINT
-from isotrope.sources.block import Block
 
 # A block this small stays in cache whole.
 FEW_CELLS = 2**17
@@ -15,17 +16,19 @@ FEW_CELLS = 2**17
 _SHORT_ROW = 16
 
 
-def few_moments(block: Block, diagonal: bool) -> Moments | None:
-    """Return None unless the block is a plain array of floats with nothing amiss, for the general pass to name."""
-    rows = block.values
-    if type(rows) is not np.ndarray or rows.dtype not in ROUNDING or block.weights is not None or not block.on_host:
+@np.errstate(all="ignore")
+def few_moments(rows: Any, diagonal: bool) -> Moments | None:
+    """Return None unless this is a plain array of floats with nothing amiss, for the general pass to name."""
+    if type(rows) is not np.ndarray or rows.dtype not in ROUNDING or rows.ndim != 2 or not rows.size:
         return None
     count, width = rows.shape
     origin, deviations = rows[0].astype(FLOAT64), rows.astype(FLOAT64, order="F" if width < _SHORT_ROW else "K")
     deviations -= origin
-    shift = np.add.reduce(deviations) / count
+    shares = np.empty(count)
+    shares.fill(1 / count)
+    shift = shares.dot(deviations)
     deviations -= shift
-    scatter = np.einsum("ij,ij->j", deviations, deviations) if diagonal else deviations.T @ deviations
+    scatter = column_squares(deviations) if diagonal else deviations.T.dot(deviations)
     noise = ROUNDING[FLOAT64] * (scatter if diagonal else scatter.diagonal())
-    sound = FAINT[FLOAT64] < np.add.reduce(noise) < np.inf
+    sound = FAINT[FLOAT64] < noise[noise.argmax()] < np.inf
     return Moments(Centre(count, origin, shift, count), scatter, noise) if sound else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT32, FLOAT64, Array, Vector, result_dtype
+from isotrope.core.arrays import FLOAT32, FLOAT64, Array, Vector, column_squares, result_dtype
 from isotrope.core.moments import Centre, Moments
 from isotrope.sources.block import Block
 from isotrope.sources.split import Split
@@ -19,11 +19,20 @@ def origin_of(sample: Array, split: Split | None = None) -> Vector:
     """Return a point near a sample's mean that the stored type can hold."""
     deviations = sample - sample[0].astype(np.promote_types(sample.dtype, FLOAT64))
     # Starting from a row makes the origin of a constant column exactly its value.
-    origin = (sample[0] + deviations.sum(axis=0) / len(sample)).astype(FLOAT64)
+    origin = (sample[0] + np.add.reduce(deviations) / len(sample)).astype(FLOAT64)
     origin = origin.astype(result_dtype(sample.dtype)).astype(FLOAT64) if sample.dtype.kind == "f" else np.rint(origin)
     if split:
         origin[split.thin] = 0
     return origin
+
+
+def mean_squares_about(origin: Vector, sample: Array) -> Vector:
+    return column_squares(np.subtract(sample, origin, dtype=FLOAT64)) / len(sample)
+
+
+def is_near_zero(origin: Vector, mean_squares: Vector, reach: float) -> bool:
+    """Say whether every column's origin is within ``reach`` standard deviations of zero, and so may be left on."""
+    return bool((origin * origin <= reach**2 * mean_squares).all())
 
 
 def dithered(origin: Vector, mean_squares: Vector, split: Split | None) -> Vector:

@@ -16,44 +16,17 @@ from isotrope.core.arrays import (
     DType,
     Matrix,
     Vector,
-    aligned_zeros,
+    aligned,
     result_dtype,
 )
 from isotrope.core.projection import Affine
+from isotrope.passes.factor import SAVING_IN_FIT, SAVING_ONCE, Factor, times
 from isotrope.passes.limits import refuse
-from isotrope.sources.block import Block, Piece
-from isotrope.sources.buffers import frozen
-from isotrope.sources.split import Split, worth_compiling
+from isotrope.sources.block import Block
+from isotrope.sources.buffers import add_to_rows
 
 # BLAS repacks the matrix for every piece, which stops showing at about this many rows.
 _LEAST_ROWS = 768
-# Up to this many vectors, the compiled loop that does both products at once beats two calls to BLAS.
-_NARROW = 40
-# What that saves on a cell over the passes of a fit, in BLAS multiply-adds.
-_FUSED_SAVING = 100
-
-
-def _first_factor(block: Block, affine: Affine, split: Split | None) -> tuple[Any, Array | None]:
-    """Return the rows of a map's first factor for the filled columns, and those for the thin ones."""
-    first = affine.factors[0]
-    if not split:
-        return block.send(first), None
-    return _aligned(first[split.filled]), _aligned(first[split.thin] if len(split.filled) else first)
-
-
-def _aligned(matrix: Array) -> Array:
-    copy = aligned_zeros(len(matrix), matrix.shape[1], matrix.dtype)
-    copy[:] = matrix
-    return copy
-
-
-def _add_thin(piece: Piece, factor: Array | None, image: Array) -> None:
-    if piece.thin and factor is not None:
-        piece.thin.add_product(factor, image)
-
-
-def _times(left: Any, right: Any, out: Any) -> Any:
-    return left @ right if out is None else np.matmul(left, right, out=out)
 
 
 @np.errstate(all="ignore")
@@ -61,22 +34,18 @@ def apply(affine: Affine, block: Block, out: Any) -> None:
     """Write the block's image into ``out``."""
     dtype = result_dtype(block.dtype) if block.on_host else FLOAT64
     in_place, affine = block.on_host and out.dtype == dtype, affine.cast(dtype)
-    split = (
-        block.split(affine.factors[0].shape[1] * dtype.itemsize // 4, affine.origin)
-        if affine.diagonal is None
-        else None
-    )
-    first, of_thin = _first_factor(block, affine, split)
+    plain, work = affine.diagonal is None, affine.factors[0].shape[1] * dtype.itemsize // 4
+    split = block.split(work, affine.origin) if plain else None
+    first = Factor(block, affine, split, SAVING_ONCE if plain and not split else 0, pad=True)
     second, bias = block.send(affine.factors[1]) if len(affine.factors) > 1 else None, block.send(affine.bias)
-    for piece in block.pieces(affine.origin, dtype, block.step(dtype, _LEAST_ROWS, split), split):
+    for piece in block.pieces(first.origin, dtype, block.step(dtype, _LEAST_ROWS, split), split):
         target = out[piece.rows] if in_place else None
-        image = _times(piece.dense, first, target if second is None else None)
-        _add_thin(piece, of_thin, image)
+        image = first.times(piece, target if second is None else None)
         if second is not None:
-            image = _times(image, second, target)
+            image = times(image, second, target)
         if affine.diagonal is not None:
             image += piece.dense * block.send(affine.diagonal)
-        image += bias
+        image = image + bias if target is None else add_to_rows(image, bias, target)
         # A NaN or an infinity anywhere in a row reaches every number of its image, so one column tells.
         if not abs(image[:, 0]).max() < np.inf:
             refuse(block)
@@ -115,25 +84,14 @@ def product(affine: Affine, dtype: DType, with_gram: bool, block: Block) -> Prod
     """Multiply by the map and by the transposed rows, each piece while it is in cache."""
     dtype = dtype if block.on_host else FLOAT64
     affine, width = affine.cast(dtype), affine.width
-    fused = block.on_host and width <= _NARROW and worth_compiling(_FUSED_SAVING * block.job_rows * block.width)
     split = block.split(width * dtype.itemsize // 2, affine.origin) if block.count else None
-    (first, of_thin), bias = _first_factor(block, affine, split), block.send(affine.bias)
-    first = np.ascontiguousarray(first) if fused else first
-    cross, sums = block.zeros(width, len(first)), block.zeros(width)
+    first, bias = Factor(block, affine, split, SAVING_IN_FIT), block.send(affine.bias)
+    cross, sums = block.zeros(width, len(first.matrix)), block.zeros(width)
     gram = block.zeros(*(width, width) if with_gram else (0, 0))
-    thin = aligned_zeros(len(split.thin) if split else 0, width, dtype)
-    for piece in block.pieces(affine.origin, dtype, block.step(dtype, _LEAST_ROWS, split), split):
+    thin = aligned(len(split.thin) if split else 0, width, dtype)
+    for piece in block.pieces(first.origin, dtype, block.step(dtype, _LEAST_ROWS, split), split):
         image = piece.lead[:, None] * bias
-        _add_thin(piece, of_thin, image)
-        if fused and len(first) and piece.dense.flags.c_contiguous:
-            from isotrope.kernels.narrow import add_both_products
-
-            part = aligned_zeros(width, len(first), dtype)
-            add_both_products(frozen(piece.dense), first, image, part)
-            cross += part
-        else:
-            image += piece.dense @ first
-            cross += (piece.dense.T @ image).T
+        first.add_products(piece, image, cross)
         sums += piece.lead @ image
         if with_gram:
             gram += image.T @ image

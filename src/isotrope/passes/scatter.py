@@ -8,9 +8,10 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, DType, Vector, result_dtype
 from isotrope.core.moments import Moments
+from isotrope.core.projection import SOLVING_OFFSET
 from isotrope.passes.few import FEW_CELLS, few_moments
 from isotrope.passes.limits import FAINT, SMALL_JOB, float32_rounding, refuse
-from isotrope.passes.origin import dithered, no_moments, origin_of
+from isotrope.passes.origin import dithered, is_near_zero, mean_squares_about, no_moments, origin_of
 from isotrope.sources.block import Block
 from isotrope.sources.buffers import frozen
 from isotrope.sources.split import Split
@@ -21,6 +22,10 @@ _EXACT_FLOAT32 = 2.0**24
 _SHORTEST_EXACT = 256
 # Up to this many columns, the compiled loop beats BLAS, by about this many of its multiply-adds a cell.
 _NARROW, _NARROW_SAVING = 128, 80
+# Up to this many columns, centring takes a good share of a pass, and is left out where it would gain little.
+_CENTRING_SHOWS = 400
+# float32 has few digits to spare, so its means have to be within this many standard deviations of zero.
+_FLOAT32_OFFSET = 0.5
 
 
 class _OutOfRange(Exception):
@@ -34,13 +39,14 @@ def block_moments(block: Block, careful: bool = False) -> Moments:
         return no_moments(block, block.width, block.width)
     # Rows that take no more room than their scatter may as well be centred at once.
     at_once = block.cells <= FEW_CELLS or (len(block) <= block.width and (careful or block.dtype == FLOAT64))
-    if at_once and (few := few_moments(block, diagonal=False)):
+    if at_once and block.is_plain and (few := few_moments(block.values, diagonal=False)):
         return few
     split = block.split(None)
     sample = block.sample()
     origin = origin_of(sample, split)
-    mean_squares = np.mean((sample - origin) ** 2, axis=0)
-    least = min(8 * block.width, 2**15)
+    mean_squares = mean_squares_about(origin, sample)
+    least, zero = min(8 * block.width, 2**15), np.zeros(block.width)
+    optional = not split and block.width <= _CENTRING_SHOWS and not _suits_loop(block)
     step = block.step(FLOAT32, least, split)
     if block.on_host and len(block) * block.width**2 > SMALL_JOB:
         try:
@@ -49,11 +55,14 @@ def block_moments(block: Block, careful: bool = False) -> Moments:
                 if exact >= _SHORTEST_EXACT:
                     return _scatter(block, origin, split, FLOAT32, int(exact), ROUNDING[FLOAT64], exact=True)
             elif not careful and result_dtype(block.dtype) == FLOAT32:
-                return _scatter(
-                    block, dithered(origin, mean_squares, split), split, FLOAT32, step, float32_rounding(sample)
-                )
+                rounding = float32_rounding(sample)
+                varied = rounding.max() < ROUNDING[FLOAT32]
+                if optional and varied and is_near_zero(origin, mean_squares, _FLOAT32_OFFSET):
+                    return _scatter(block, zero, split, FLOAT32, step, rounding)
+                return _scatter(block, dithered(origin, mean_squares, split), split, FLOAT32, step, rounding)
         except _OutOfRange:
             block.check_finite()
+    origin = zero if optional and is_near_zero(origin, mean_squares, SOLVING_OFFSET) else origin
     try:
         return _scatter(block, origin, split, FLOAT64, block.step(FLOAT64, least, split), ROUNDING[FLOAT64])
     except _OutOfRange:
@@ -91,12 +100,14 @@ def _scatter(
     return Moments.from_sums(block.count, origin, sums, products, rounding, len(block))
 
 
+def _suits_loop(block: Block) -> bool:
+    return block.width <= _NARROW and block.suits_loops(_NARROW_SAVING) and block.lies_in_rows(block.dtype)
+
+
 def _narrow_scatter(block: Block, origin: Vector, dtype: DType, rounding: Any) -> Moments | None:
     """Use the compiled loop if it suits the block. Anything amiss is left for the general pass to find."""
     values, width = block.values, block.width
-    if not (
-        width <= _NARROW and block.suits_loops(_NARROW_SAVING) and values.flags.c_contiguous and values.dtype == dtype
-    ):
+    if not _suits_loop(block) or block.dtype != dtype:
         return None
     from isotrope.kernels.narrow import add_scatter, scatter_scratch
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from isotrope.core.arrays import DType, Matrix, Vector, aligned_zeros
+from isotrope.core.arrays import DType, Matrix, Vector, aligned
 from isotrope.kernels.thin import Entries, assemble
 from isotrope.sources.block import Piece
 from isotrope.sources.split import Split
@@ -18,7 +18,7 @@ class ThinSums:
         self.split = split
         self.sums, self.squares = np.zeros(thin), np.zeros(thin)
         self.pairs, self.cross = np.zeros((thin, thin)), np.zeros((thin, filled))
-        self.scratch = aligned_zeros(thin, filled, dtype)
+        self.scratch = aligned(thin, filled, dtype)
 
     def add(self, piece: Piece) -> float:
         """Add a piece, and return its largest sum of squares."""

@@ -6,16 +6,19 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64, ROUNDING
 from isotrope.core.moments import Moments
+from isotrope.core.projection import SCORING_OFFSET
 from isotrope.passes.few import FEW_CELLS, few_moments
 from isotrope.passes.limits import FAINT, refuse
-from isotrope.passes.origin import no_moments, origin_of
+from isotrope.passes.origin import is_near_zero, mean_squares_about, no_moments, origin_of
 from isotrope.sources.block import Block
-from isotrope.sources.buffers import frozen, has_wide_integers, piece_rows
+from isotrope.sources.buffers import compiles, frozen, has_wide_integers, piece_rows
 
 # What the compiled loop saves on a cell's variance, in BLAS multiply-adds.
 _VARIANCE_SAVING = 60
 # float64 sums have digits to spare, so a rough origin will do.
 _SAMPLE_ROWS = 8
+# Each piece is gone over three times with little arithmetic, so it should fit in a nearer cache than usual.
+_SMALLER_PIECES = 4
 
 
 @np.errstate(all="ignore")
@@ -23,23 +26,28 @@ def block_variances(block: Block) -> Moments:
     """Gather each column's moments alone, in float64."""
     if not block.count:
         return no_moments(block, block.width)
-    if block.cells <= FEW_CELLS and (few := few_moments(block, diagonal=True)):
+    if block.cells <= FEW_CELLS and block.is_plain and (few := few_moments(block.values, diagonal=True)):
         return few
     split = block.split(1)
-    origin = origin_of(block.sample(_SAMPLE_ROWS), split)
+    sample = block.sample(_SAMPLE_ROWS)
+    origin = origin_of(sample, split)
     filled = split.filled if split else slice(None)
     sums, squares = np.zeros(block.width), np.zeros(block.width)
-    if block.suits_loops(_VARIANCE_SAVING) and not has_wide_integers(block.dtype, origin):
-        from isotrope.kernels.columns import add_sums_by_row
+    as_stored = block.is_plain and isinstance(block.values, np.ndarray) and compiles(block.dtype)
+    if as_stored and block.suits_loops(_VARIANCE_SAVING) and not has_wide_integers(block.dtype, origin):
+        from isotrope.kernels.columns import add_sums_by_column, add_sums_by_row
 
+        add_sums = add_sums_by_column if block.values.strides[0] == block.dtype.itemsize else add_sums_by_row
         for rows in block.steps(piece_rows(block.width, 1, 4096)):
             part = np.zeros((2, block.width))
-            add_sums_by_row(frozen(block.read(rows)), origin, *part)
+            add_sums(frozen(block.read(rows)), origin, *part)
             sums += part[0]
             squares += part[1]
     else:
+        if not split and is_near_zero(origin, mean_squares_about(origin, sample), SCORING_OFFSET):
+            origin = np.zeros(block.width)
         thin = np.zeros((2, len(split.thin) if split else 0))
-        for piece in block.pieces(origin, FLOAT64, block.step(FLOAT64, 16, split), split):
+        for piece in block.pieces(origin, FLOAT64, -(-block.step(FLOAT64, 256, split) // _SMALLER_PIECES), split):
             sums[filled] += block.fetch(piece.lead @ piece.dense)
             squares[filled] += block.column_squares(piece.dense)
             if piece.thin:

@@ -10,17 +10,21 @@ from isotrope.core.frame import TOLERANCES
 from isotrope.core.layout import Layout
 from isotrope.core.memory import DIRECT_COPIES, fits, require_room
 from isotrope.core.request import Request
+from isotrope.passes.factor import SAVING_IN_FIT
 from isotrope.solvers.eigen import lapack_cost, pass_cost
 from isotrope.solvers.krylov import FIRST_GUESS, sample_stride, takes_small_steps
 from isotrope.solvers.lanczos import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
 from isotrope.sources.source import DENSE, Costs
+from isotrope.sources.split import worth_compiling
 
 # Passes that iteration needs in float32, counting the one for the means: on a steep spectrum, and on a usual one.
-_FEWEST_PASSES, _USUAL_PASSES = 4, 6
+_FEWEST_PASSES, _USUAL_PASSES = 5.5, 6
 # Allocating, centring and merging one entry of a direct route's matrix.
 _HANDLING = 1200
 # A share may need any number of components, so iterating has to promise this many times more.
 _SHARE_GAMBLE = 8
+# How much slower narrow products are in a job too small for the compiled loops.
+_UNCOMPILED = 2
 # Below this cost, any route takes a few milliseconds, and the one that keeps its moments is the most useful.
 _NEGLIGIBLE = 2e8
 
@@ -71,7 +75,8 @@ def choose(n_rows: int, layout: Layout, request: Request, costs: Costs = DENSE) 
         usual = usual_passes(sought, TOLERANCES[layout.dtype][0])
         if takes_small_steps(n, sought, request, costs):
             step, needed = step_size(sought), usual
-        each = n * d * (costs.product(layout.dtype) * (step + PASS_OVERHEAD) + costs.rereading) + upkeep(sought, step, d)
+        product = costs.product(layout.dtype) * (1 if worth_compiling(SAVING_IN_FIT * n * d) else _UNCOMPILED)
+        each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + upkeep(sought, step, d)
         # A direct route has eigenvectors to find too: by LAPACK, or by passes over its own small matrix.
         # A spectrum that needs more passes here needs as many times more there.
         passes, saved = (squaring + lapack_cost(order, count)) / each, each - pass_cost(order, count) * usual / needed

@@ -24,33 +24,46 @@ from isotrope.sources.source import Source
 _POLISHED_SHARE = 0.2
 # A second round takes out what the first one's corrections left. What remains after it needs QR.
 _POLISH_ROUNDS = 2
+# With fewer rows a column, the eigenproblem outweighs the pass, and float32 would likely have it solved twice.
+_NEAR_SQUARE = 8
+# Regrading d columns takes a quarter of the time of polishing k axes on n rows, where this times d ** 2 is n k.
+_REGRADING = 40
 
 
 def solve(source: Source, request: Request) -> Estimate | None:
     """Return None where squaring the data loses digits that cannot be won back."""
-    width = source.layout.width
-    for careful in (False, True):
-        moments = source.reduce(partial(block_moments, careful=careful), width**2)
-        estimate = from_moments(moments, source.layout, request)
+    layout, cut = source.layout, request.cut
+    near_square = cut.count is None and not cut.by_variance and source.estimated_rows < _NEAR_SQUARE * layout.width
+    for careful in (True,) if near_square else (False, True):
+        moments = source.reduce(partial(block_moments, careful=careful), layout.width**2)
+        estimate = from_moments(moments, layout, request)
         if estimate.is_settled():
             return estimate
         final = careful or moments.noise.sum() < np.finfo(FLOAT32).eps * moments.squares.sum()
-        if (
-            not _needs_regrading(estimate.frame, request)
-            and width < estimate.frame.height
-            and estimate.frame.height * width**2 > SMALL_JOB
-        ):
-            if not estimate.whole:
-                estimate = from_moments(moments, source.layout, request, whole=True)
-            for _ in range(_POLISH_ROUNDS):
-                doubtful = estimate.doubtful()
-                if not doubtful.any() or (not final and doubtful.mean() > _POLISHED_SHARE):
-                    break
-                estimate = polished(estimate, doubtful, source)
-                if estimate.is_settled():
-                    return estimate
-        if final:
+        if (refined := _refined(estimate, moments, source, final)) or final:
+            return refined
+    return None
+
+
+def _refined(estimate: Estimate, moments: Moments, source: Source, final: bool) -> Estimate | None:
+    """Settle an estimate's doubts without gathering the scatter again, if that can be done."""
+    frame, request, width = estimate.frame, estimate.request, source.layout.width
+    if _needs_regrading(frame, request) or frame.height < width:
+        return None
+    if not estimate.whole:
+        estimate = from_moments(moments, source.layout, request, whole=True)
+    # Often it is only the columns' units that have drowned the weak axes, and the scatter itself is good enough.
+    if _REGRADING * width**2 < frame.height * np.count_nonzero(estimate.doubtful()):
+        regraded = from_moments(moments, source.layout, request, graded=True)
+        if regraded.is_settled():
+            return regraded
+    for _ in range(_POLISH_ROUNDS if frame.height * width**2 > SMALL_JOB else 0):
+        doubtful = estimate.doubtful()
+        if not doubtful.any() or (not final and doubtful.mean() > _POLISHED_SHARE):
             break
+        estimate = polished(estimate, doubtful, source)
+        if estimate.is_settled():
+            return estimate
     return None
 
 
@@ -58,7 +71,9 @@ def _needs_regrading(frame: Frame, request: Request) -> bool:
     return (request.invert or wants_all(frame, request)) and frame.is_graded
 
 
-def from_moments(moments: Moments, layout: Layout, request: Request, whole: bool = False) -> Estimate:
+def from_moments(
+    moments: Moments, layout: Layout, request: Request, whole: bool = False, graded: bool = False
+) -> Estimate:
     frame = Frame.of(layout, moments.centre, moments.squares, request)
     scatter, noise = moments.scatter, moments.noise
     if not request.center:
@@ -72,7 +87,7 @@ def from_moments(moments: Moments, layout: Layout, request: Request, whole: bool
     if len(varying) < layout.width:
         scatter, noise = scatter.take(varying, 0).take(varying, 1), noise[varying]
     limit = rank_limit(frame, request)
-    if _needs_regrading(frame, request):
+    if graded or _needs_regrading(frame, request):
         found = graded_pairs(scatter, noise)
     else:
         found = eigenpairs(

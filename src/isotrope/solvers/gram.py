@@ -52,7 +52,7 @@ class _Slabs:
                 slab = next(block.columns(columns).pieces(origin, dtype, height)).dense
                 yield columns, slab if scale is None else slab / block.send(scale[columns].astype(dtype))
 
-        return share(lambda span: work(slabs(span)), block.width, block, height**2)
+        return share(lambda span: work(slabs(span)), block.width, block, height**2, height / 2)
 
     def gram(self, dtype: DType) -> Matrix:
         def total(slabs: Iterator[tuple[slice, Any]]) -> Matrix:

@@ -19,7 +19,7 @@ from isotrope.kernels.pool import single_threaded_blas
 from isotrope.passes.limits import suits_float32
 from isotrope.passes.products import product
 from isotrope.passes.variances import block_variances
-from isotrope.solvers.lanczos import MOST_BLOCKS, PASS_OVERHEAD, Ritz, Search, block_size, passes_left
+from isotrope.solvers.lanczos import MOST_BLOCKS, PASS_OVERHEAD, Ritz, Search, block_size, passes_left, step_size
 from isotrope.sources.source import Costs, Held, Source
 
 # How many components to look for first when a share is to be reached. The number doubles until it is.
@@ -40,6 +40,8 @@ _SAMPLE_ERROR = 0.2
 _SAMPLE_DOUBT = 1.4
 # What a start from a sample keeps of every direction: some twenty times the residual that float32 allows.
 _SEEDED = 3e-3
+# Measured in small steps.
+_WIDEST_FROM_SAMPLE = 3
 
 
 class _Scatter:
@@ -76,7 +78,9 @@ class _Scatter:
         if passes * (size + PASS_OVERHEAD) > _SAMPLE_DOUBT * budget:
             return None
         # A strong direction that the sample missed must still be in every vector, enough to show in its residual.
-        return turned * (self.frame.squares > 0) + _SEEDED * start
+        # They are mixed so that any few of them hold all the sample's axes.
+        mix = np.linalg.qr(start[:, :size])[0]
+        return mix @ turned * (self.frame.squares > 0) + _SEEDED * start
 
 
 def sample_stride(n_rows: int, size: int, costs: Costs) -> int:
@@ -88,7 +92,10 @@ def sample_stride(n_rows: int, size: int, costs: Costs) -> int:
 
 def takes_small_steps(n_rows: int, count: int, request: Request, costs: Costs) -> bool:
     """Say whether to start from a few random vectors. That needs many passes, and a count that is known."""
-    return not (request.cut.by_variance or costs.rereading or sample_stride(n_rows, block_size(count), costs))
+    size = block_size(count)
+    # A whole block makes more of a sample's axes, unless it is several times as wide.
+    sampled = sample_stride(n_rows, size, costs) and size <= _WIDEST_FROM_SAMPLE * step_size(count)
+    return not (request.cut.by_variance or costs.rereading or sampled)
 
 
 def solve(source: Source, request: Request, budget: float = math.inf) -> Estimate | None:
@@ -137,7 +144,9 @@ def _unless_beyond_reach(estimate: Estimate) -> Estimate | None:
     return estimate
 
 
-def _leading(scatter: _Scatter, start: Matrix, count: int, dtype: DType, budget: float, small_steps: bool) -> Ritz | None:
+def _leading(
+    scatter: _Scatter, start: Matrix, count: int, dtype: DType, budget: float, small_steps: bool
+) -> Ritz | None:
     """Converge ``count`` pairs. In float64, strong ones that would drown the rest are locked and taken out."""
     rtol, atol = TOLERANCES[scatter.frame.layout.dtype]
     # A share's count turns on sums of values, so its second attempt goes as far as the arithmetic allows.

@@ -16,6 +16,7 @@ from isotrope.core.arrays import FLOAT64, ROUNDING, Array
 from isotrope.core.estimate import Estimate
 from isotrope.core.frame import TOLERANCES
 from isotrope.core.projection import SOLVING_OFFSET
+from isotrope.core.spectrum import completed
 from isotrope.passes.products import product
 from isotrope.solvers.graded import graded_pairs
 from isotrope.sources.source import Source
@@ -29,7 +30,13 @@ def polished(estimate: Estimate, doubtful: Array, source: Source) -> Estimate:
     # The weakest of the other axes fill up the vector registers, which is quicker than leaving them part empty.
     doubtful = doubtful.copy()
     doubtful[np.flatnonzero(~doubtful)[::-1][: -np.count_nonzero(doubtful) % _WHOLE_VECTORS]] = True
-    weak, strong, strengths = estimate.axes[doubtful], estimate.axes[~doubtful], estimate.eigenvalues[~doubtful]
+    # A square matrix, once centred, has one more axis, with no variance at all. The weak ones hold some of it too.
+    count, varying = len(estimate.axes), frame.squares > 0
+    axes = completed(estimate.axes, int(varying.sum()), ~varying)
+    doubtful, known, known_errors = (
+        np.pad(part, (0, len(axes) - count)) for part in (doubtful, estimate.eigenvalues, estimate.errors)
+    )
+    weak, strong, strengths = axes[doubtful], axes[~doubtful], known[~doubtful]
     affine = frame.map_in(weak.T, harmless=SOLVING_OFFSET)
     found = source.reduce(partial(product, affine, FLOAT64, True), weak.size)
     # A mean from a float32 pass is a little off, and the image's own mean shows by how much.
@@ -45,7 +52,7 @@ def polished(estimate: Estimate, doubtful: Array, source: Source) -> Estimate:
     small = np.abs(coupling) < 0.1 * TOLERANCES[frame.layout.dtype][0] ** 0.5 * np.abs(gaps)
     angles = np.divide(coupling, gaps, out=np.zeros_like(gaps), where=small)
     borrowed = coupling * angles
-    gap_errors = np.divide(estimate.errors[~doubtful, None], np.abs(gaps), out=np.zeros_like(gaps), where=small)
+    gap_errors = np.divide(known_errors[~doubtful, None], np.abs(gaps), out=np.zeros_like(gaps), where=small)
     in_products = rounding * np.sqrt(weak**2 @ frame.scaled_squares)
     errors = (
         (np.abs(borrowed) * gap_errors).sum(axis=0)
@@ -54,7 +61,8 @@ def polished(estimate: Estimate, doubtful: Array, source: Source) -> Estimate:
         + in_products * (2 * np.sqrt(np.abs(values)) + in_products)
     )
     values = np.append(strengths, values - borrowed.sum(axis=0))
-    order = np.argsort(-values, kind="stable")
+    kept = np.delete(np.arange(len(values)), np.s_[len(strong) - len(axes) + count : len(strong)])
+    order = kept[np.argsort(-values[kept], kind="stable")]
     axes = np.vstack([strong + angles @ weak, weak - angles.T @ strong])
-    errors = np.append(estimate.errors[~doubtful], errors)
+    errors = np.append(known_errors[~doubtful], errors)
     return replace(estimate, eigenvalues=values[order], errors=errors[order], axes=axes[order])

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from isotrope.core.arrays import Array, DType, Vector
+from isotrope.core.arrays import Array, DType, Vector, column_squares
 from isotrope.core.errors import InputError, option
 from isotrope.core.layout import Name, quoted
 from isotrope.sources.buffers import Buffers, compiles, frozen, has_wide_integers, piece_rows
-from isotrope.sources.split import Split, Thin, worth_compiling
+from isotrope.sources.split import FULLEST, Split, Thin, worth_compiling
 
 # Enough rows to place an origin within a tenth of a standard deviation, and to see which columns are mostly zero.
 _SAMPLE_ROWS = 128
@@ -57,7 +57,8 @@ class Block:
     path: str | None = None
 
     on_host: ClassVar[bool] = True
-    # What looking at one cell for zeros costs, in BLAS multiply-adds.
+    # In BLAS multiply-adds: what reading and centring one cell costs, and what looking at it for zeros does.
+    cell_cost: ClassVar[int] = 20
     scan_cost: ClassVar[int] = 14
 
     def __len__(self) -> int:
@@ -78,6 +79,11 @@ class Block:
     @property
     def count(self) -> float:
         return len(self) if self.weights is None else float(self.weights.sum())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the values are all that there is to know, and are to be multiplied here."""
+        return self.weights is None and self.on_host
 
     @property
     def cells(self) -> int:
@@ -122,21 +128,19 @@ class Block:
         """Return the split that speeds a pass up, if one does. Columns with an ``origin`` must stay filled."""
         plain = self.width * (self.width / 2 if width is None else width + 1)
         scan = self.scan_cost * self.width
-        if not worth_compiling((plain - scan) * self.job_rows) or (fill := self.fill()) is None:
+        if not worth_compiling((plain - scan) * self.job_rows) or (fill := self.fill()) is None or fill.min() > FULLEST:
             return None
         split = Split.cheapest(fill if origin is None else np.where(origin == 0, fill, 1.0), width)
         return split if worth_compiling((plain - scan - split.cost) * self.job_rows) else None
 
     def suits_loops(self, saving: float) -> bool:
-        """Say whether a compiled loop can read the rows as they lie, and should, if it saves this much a cell."""
-        return (
-            self.on_host
-            and self.weights is None
-            and isinstance(self.values, np.ndarray)
-            and abs(self.values.strides[1]) <= abs(self.values.strides[0])
-            and compiles(self.dtype)
-            and worth_compiling(saving * self.job_rows * self.width)
-        )
+        """Say whether to use a compiled loop that saves this many BLAS multiply-adds a cell."""
+        return self.on_host and worth_compiling(saving * self.job_rows * self.width)
+
+    def lies_in_rows(self, dtype: DType) -> bool:
+        """Say whether this is a C-contiguous array of that type, with no weights, which loops can read as it lies."""
+        values = self.values
+        return self.is_plain and isinstance(values, np.ndarray) and values.dtype == dtype and values.flags.c_contiguous
 
     def step(self, dtype: DType, least: int, split: Split | None = None) -> int:
         """Return a good height for pieces, where the pass would like ``least`` rows or more."""
@@ -177,7 +181,7 @@ class Block:
         return array
 
     def column_squares(self, dense: Any) -> Vector:
-        return np.einsum("ij,ij->j", dense, dense)
+        return column_squares(dense)
 
     def zeros(self, *shape: int) -> Any:
         return np.zeros(shape)

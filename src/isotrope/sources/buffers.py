@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from isotrope.core.arrays import CACHED_CELLS, Array, DType, aligned_zeros
+from isotrope.core.arrays import CACHED_CELLS, Array, DType, aligned
 
 # The most that one thread's piece may take, which bounds a fit's memory.
 _PIECE_BYTES = 8 * 2**20
+# Smaller pieces would have the threads waiting on one another for the GIL, and larger ones would leave the cache.
+_PIECE_CELLS = 2**18
 # NumPy's loops are slow on rows shorter than this, so short ones are joined end to end.
 _LONG_ROW = 512
 # From here on, float64 cannot hold every integer near the origin.
@@ -19,7 +21,7 @@ def piece_rows(width: int, itemsize: int, least: int) -> int:
     width = max(width, 1)
     # A piece may always be as large as the d x d matrix that it is summed into.
     most = max(_PIECE_BYTES // (width * itemsize), min(width, least // 8), 1)
-    return min(most, max(least, 2 * CACHED_CELLS // width))
+    return min(most, max(least, _PIECE_CELLS // width))
 
 
 def compiles(dtype: DType) -> bool:
@@ -38,6 +40,22 @@ def frozen(array: Array) -> Array:
     return view
 
 
+def add_to_rows(values: Array, vector: Array, out: Array) -> Array:
+    """Write ``values + vector`` into ``out``."""
+    height, width = values.shape
+    if (
+        height <= _LONG_ROW
+        or not 1 < width <= _LONG_ROW // 2
+        or not (values.flags.c_contiguous and out.flags.c_contiguous)
+    ):
+        return np.add(values, vector, out=out)
+    joined = _LONG_ROW // width
+    whole, long = height - height % joined, (-1, joined * width)
+    np.add(values[:whole].reshape(long), vector[None].repeat(joined, 0).ravel(), out=out[:whole].reshape(long))
+    np.add(values[whole:], vector, out=out[whole:])
+    return out
+
+
 class Buffers:
     """The scratch space that one thread reuses from piece to piece."""
 
@@ -47,7 +65,7 @@ class Buffers:
 
     def _take(self, name: str, size: int, dtype: DType) -> Array:
         if name not in self._held or len(self._held[name]) < size:
-            self._held[name] = aligned_zeros(1, size, dtype)[0] if size > CACHED_CELLS else np.empty(size, dtype)
+            self._held[name] = aligned(1, size, dtype, None)[0] if size > CACHED_CELLS else np.empty(size, dtype)
         return self._held[name][:size]
 
     def for_split(self, height: int, filled: int, entries: int) -> tuple[Array, tuple[Array, Array, Array]]:
@@ -62,7 +80,6 @@ class Buffers:
 
     def less(self, values: Array, origin: Array) -> Array:
         """Return ``values - origin`` in the working type. Where there is nothing to do, that is the input itself."""
-        height, width = values.shape
         if values.dtype == self.dtype and values.itemsize in values.strides and not origin.any():
             return values
         by_column = abs(values.strides[0]) < abs(values.strides[1])
@@ -70,11 +87,7 @@ class Buffers:
         if has_wide_integers(values.dtype, origin):
             low = values & 2047  # What is left has at most 53 bits, so it converts exactly.
             return np.add((values - low) - origin, low, out=out)
-        origin = origin.astype(np.promote_types(values.dtype, self.dtype))
-        joined = _LONG_ROW // width
-        whole = height - height % joined if joined > 1 and height > _LONG_ROW and values.flags.c_contiguous else 0
-        if whole:
-            long = (-1, joined * width)
-            np.subtract(values[:whole].reshape(long), np.tile(origin, joined), out=out[:whole].reshape(long))
-        np.subtract(values[whole:], origin, out=out[whole:])
-        return out
+        if not origin.any():
+            out[:] = values
+            return out
+        return add_to_rows(values, -origin.astype(np.promote_types(values.dtype, self.dtype)), out)

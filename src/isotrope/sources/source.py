@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from isotrope.core.arrays import DType, Matrix, Vector
+from isotrope.core.arrays import CACHED_CELLS, DType, Matrix, Vector
 from isotrope.core.errors import InputError
 from isotrope.core.layout import Layout
 from isotrope.core.memory import require_room
@@ -22,8 +22,8 @@ Summary = TypeVar("Summary")
 # Writes the results for a block's rows into the array that it is given.
 RowFunction = Callable[[Block, Any], None]
 
-# A thread needs about this many cells to earn back the time that waking it takes.
-_CELLS_A_THREAD = 2**17
+# In BLAS multiply-adds: what a thread must have to do to earn back its start and its waits for the GIL.
+_WORK_A_THREAD = 1.5e7
 # Each thread builds its own summary, which must be this many times smaller than the rows that it stands for.
 _SUMMARY_SHARE = 2
 # With this many rows a column, the passes outweigh the work on d x d matrices between them.
@@ -51,16 +51,21 @@ class Costs(NamedTuple):
 DENSE = Costs()
 
 
-def share(work: Callable[[slice], Summary], length: int, block: Block, size: int) -> list[Summary]:
+def share(work: Callable[[slice], Summary], length: int, block: Block, size: int, depth: float = 0) -> list[Summary]:
     """Split ``length`` rows or columns of a block among threads, each of which builds about ``size`` numbers.
+
+    ``depth`` is about how many multiply-adds each cell goes into.
 
     Threads with their own rows and a single-threaded BLAS beat a threaded BLAS on all the rows.
     """
-    most = min(block.cells // max(_CELLS_A_THREAD, _SUMMARY_SHARE * size), length) if block.on_host else 1
-    if most < 2 or (threads := min(most, pool.thread_count())) < 2:
+    cells = block.cells
+    paying = int(cells * (block.cell_cost + depth) / _WORK_A_THREAD)
+    most = min(paying, cells // max(_SUMMARY_SHARE * size, 1), length)
+    # BLAS's own threads take over where a summary for each of ours would be too large.
+    if not block.on_host or (most < 2 and (paying >= 2 or cells < CACHED_CELLS)):
         return [work(slice(0, length))]
     with pool.single_threaded_blas():
-        return pool.run(work, pool.spans(length, threads))
+        return pool.run(work, pool.spans(length, min(most, pool.thread_count())))
 
 
 class Source:
@@ -109,7 +114,7 @@ class Source:
         """Add up the summaries of all the rows, in a fixed order. ``size`` is about how many numbers one holds."""
         total: Any = None
         for block in self.blocks():
-            for summary in self._shared(block, lambda part, _: summarise(part), size):
+            for summary in self._shared(block, lambda part, _: summarise(part), size, size / block.width / 2):
                 total = summary if total is None else total + summary
         if total is None:
             raise InputError("There are no rows (n_samples=0).")
@@ -118,7 +123,7 @@ class Source:
     def results(self, block: Block, function: RowFunction, width: int, dtype: DType) -> Any:
         """Return ``width`` results for each row of one block."""
         out = block.empty(width, dtype)
-        self._shared(block, lambda part, rows: function(part, out[rows]), 0)
+        self._shared(block, lambda part, rows: function(part, out[rows]), 0, width)
         return out
 
     def map(self, function: RowFunction, width: int, dtype: DType) -> Any:
@@ -140,19 +145,20 @@ class Source:
     def between_passes(self) -> AbstractContextManager[None]:
         """Return the BLAS limit for a job of several passes, whose threads should not find the cores taken."""
         rows, width = self.estimated_rows, self.layout.width
-        return pool.quiet_blas(width) if rows >= _TALL * width and rows * width > _CELLS_A_THREAD else nullcontext()
+        return pool.quiet_blas(width) if rows >= _TALL * width and rows * width > CACHED_CELLS else nullcontext()
 
     def like(self, array: Any) -> Any:
         """Return a statistic as the kind of array that the input was."""
         return array
 
-    def _shared(self, block: Block, work: Callable[[Block, slice], Summary], size: int) -> list[Summary]:
+    def _shared(self, block: Block, work: Callable[[Block, slice], Summary], size: int, depth: float) -> list[Summary]:
         try:
             return share(
                 lambda rows: work(block if rows.stop - rows.start == len(block) else block[rows], rows),
                 len(block),
                 block,
                 size,
+                depth,
             )
         except EmptyCell:
             if len(block) == self.n_rows:

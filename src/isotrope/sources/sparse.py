@@ -16,7 +16,7 @@ from isotrope.sources.split import FULLEST, Split, Thin, worth_compiling
 
 # Sorting one entry into the filled or the thin part, in BLAS multiply-adds.
 _COPY_COST = 150
-# One entry in SciPy's products, which serve jobs too small to compile: by itself, and for each column of the other side.
+# One entry in SciPy's products, which serve jobs too small to compile: alone, and for each column it meets.
 _SCIPY_ENTRY, _SCIPY_COLUMN = 100, 12
 
 
@@ -104,6 +104,7 @@ class _SciPyEntries:
 
 
 class SparseBlock(Block):
+    cell_cost: ClassVar[int] = _SCIPY_ENTRY
     # Reading a sparse row without a split would first write all its zeros, so a split saves that too.
     scan_cost: ClassVar[int] = -40
 
@@ -149,7 +150,9 @@ class SparseBlock(Block):
         if not split.compiled:
             part = self.values[rows].stored()
             if not len(split.filled):
-                return np.empty((part.shape[0], 0), buffers.dtype), _SciPyEntries(part.astype(buffers.dtype, copy=False))
+                return np.empty((part.shape[0], 0), buffers.dtype), _SciPyEntries(
+                    part.astype(buffers.dtype, copy=False)
+                )
             dense = buffers.less(part[:, split.filled].toarray(), origin[split.filled])
             return dense, _SciPyEntries(part[:, split.thin].astype(buffers.dtype, copy=False))
 

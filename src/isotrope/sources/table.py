@@ -54,13 +54,16 @@ def open_table(x: Any) -> tuple[Any, Layout]:
             return _plain_pandas(x, dtypes)
     frame = nw.from_native(x, eager_only=True)
     dtypes, wide, casts = [], False, []
-    for column in frame.iter_columns():
-        kind = column.dtype
+    for name, kind in frame.schema.items():
         if not (kind.is_numeric() or kind == nw.Boolean):
-            raise NotNumeric(f"Column {quoted(column.name)} holds {kind}, not numbers. Drop it, or convert it.")
+            raise NotNumeric(f"Column {quoted(name)} holds {kind}, not numbers. Drop it, or convert it.")
         plain = str(kind).lower().replace("boolean", "bool")
+        if kind.is_float():
+            dtypes.append(np.dtype(plain))
+            continue
+        column = frame.get_column(name)
         large = plain in np.sctypeDict and kind.is_integer() and passes_float64(column.drop_nulls(), np.dtype(plain))
-        if plain not in np.sctypeDict or (not kind.is_float() and column.null_count()):
+        if plain not in np.sctypeDict or column.null_count():
             plain = "longdouble" if large else "float64"
             casts += [] if large else [column.cast(nw.Float64)]
         dtypes.append(np.dtype(plain))

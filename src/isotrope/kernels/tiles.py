@@ -1,0 +1,76 @@
+"""Four rows of a matrix product at a time, summed in registers.
+
+Behind the arithmetic, the loops fetch the memory from the address ``ahead`` on, ``pace`` bytes for every four vector
+multiply-adds, and return how far they got.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from isotrope.core.arrays import Array
+from isotrope.kernels.jit import inner
+from isotrope.kernels.lanes import add_scaled, lane_count, load, prefetch, store
+
+
+def _tiles(units: int) -> Any:
+    """Build the loop over the strips of ``units`` from ``column`` to ``stop``."""
+
+    @inner
+    def add_strips(
+        left: Array, right: Array, out: Array, top: int, column: int, stop: int, ahead: int, pace: int
+    ) -> tuple[int, int]:
+        width = lane_count(out, units)
+        # Past the last row, that row is worked out again, which needs no second version of the loop.
+        last = out.shape[0] - 1
+        i1, i2, i3 = min(top + 1, last), min(top + 2, last), min(top + 3, last)
+        l0, l1, l2, l3 = left[top], left[i1], left[i2], left[i3]
+        for _ in range((stop - column) // width):
+            a, b = load(out, top, column, units), load(out, i1, column, units)
+            c, d = load(out, i2, column, units), load(out, i3, column, units)
+            paired = right.shape[0] // 2 * 2 if units == 1 else 0
+            if units == 1:  # Four running sums would wait for one another, so the odd terms get four more.
+                e = f = g = h = add_scaled(a, -1, a)
+                for k in range(0, paired, 2):
+                    prefetch(ahead)
+                    even, odd, ahead = (
+                        load(right, k, column, units),
+                        load(right, k + 1, column, units),
+                        ahead + 2 * pace,
+                    )
+                    i, j = np.uint64(k), np.uint64(k + 1)
+                    a, b = add_scaled(a, l0[i], even), add_scaled(b, l1[i], even)
+                    c, d = add_scaled(c, l2[i], even), add_scaled(d, l3[i], even)
+                    e, f = add_scaled(e, l0[j], odd), add_scaled(f, l1[j], odd)
+                    g, h = add_scaled(g, l2[j], odd), add_scaled(h, l3[j], odd)
+                a, b, c, d = add_scaled(a, 1, e), add_scaled(b, 1, f), add_scaled(c, 1, g), add_scaled(d, 1, h)
+            for k in range(np.uint64(paired), np.uint64(right.shape[0])):
+                prefetch(ahead)
+                lanes, ahead = load(right, k, column, units), ahead + units * pace
+                a, b = add_scaled(a, l0[k], lanes), add_scaled(b, l1[k], lanes)
+                c, d = add_scaled(c, l2[k], lanes), add_scaled(d, l3[k], lanes)
+            store(out, top, column, a)
+            store(out, i1, column, b)
+            store(out, i2, column, c)
+            store(out, i3, column, d)
+            column += width
+        return column, ahead
+
+    return add_strips
+
+
+# Four rows of three units fill twelve registers, the most that leaves room for the operands.
+_by_three, _by_two, _by_one, _by_number = map(_tiles, (3, 2, 1, 0))
+
+
+@inner
+def add_rows(left: Array, right: Array, out: Array, top: int, column: int, stop: int, ahead: int, pace: int) -> int:
+    """``out += left @ right``, for the four rows from ``top``, between two columns."""
+    if stop - column != 4 * lane_count(out, 1):  # Two and two beat three and one.
+        column, ahead = _by_three(left, right, out, top, column, stop, ahead, pace)
+    column, ahead = _by_two(left, right, out, top, column, stop, ahead, pace)
+    column, ahead = _by_one(left, right, out, top, column, stop, ahead, pace)
+    _by_number(left, right, out, top, column, stop, ahead, pace)
+    return ahead

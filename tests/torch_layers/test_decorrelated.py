@@ -6,9 +6,18 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from isotrope.core.errors import InputError
-from isotrope.torch import DecorrelatedBatchNorm
+from isotrope.torch import DecorrelatedBatchNorm, roots
 
 SHAPES = [(40, 7), (12, 6, 3), (5, 6, 4, 4), (1, 7, 3, 4, 5)]
+
+
+@pytest.fixture(autouse=True, scope="module", params=["eigh", "newton"])
+def solver(request):
+    """Layers as small as these would never take Newton's iteration on their own."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "newton":
+            patch.setattr(roots, "EIGH_CELLS", 0)
+        yield request.param
 
 
 def correlated(*shape, dtype=torch.float64):
@@ -69,6 +78,22 @@ def test_output_and_gradients_match_an_eigendecomposition(shape, channels_last, 
 def test_any_grouping_and_scales_are_whitened(channels, size, decades):
     x = correlated(60, channels) * torch.logspace(0, decades, channels)
     assert_matches_eigh(make(channels, size), x, 1e-7)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("decades", [1.5, 3, 7])
+def test_channels_of_very_unequal_scales_come_out_white(decades, dtype):
+    scales = torch.logspace(0, decades, 16)[torch.arange(16) * 7 % 16]
+    y = DecorrelatedBatchNorm(16, eps=1e-20, dtype=dtype)((correlated(500, 16) * scales).to(dtype))
+    atol = 2e-4 if dtype == torch.float32 else 1e-9
+    assert_close(columns(y).cov(correction=0), torch.eye(16).double(), rtol=0, atol=atol)
+
+
+@pytest.mark.parametrize("shape", [(100, 32), (4, 16, 5, 5)])
+def test_wide_groups_keep_channels_last(shape):
+    layer, x = make(shape[1], 16), correlated(*shape).movedim(1, -1).contiguous().movedim(-1, 1)
+    assert_matches_eigh(layer, x, 1e-9)
+    assert layer(x).relu_().stride() == layer.eval()(x).stride() == x.stride()
 
 
 def nearly_equal_channels(x):
@@ -159,10 +184,13 @@ def test_an_activation_may_overwrite_the_output(shape):
     )
 
 
-@pytest.mark.parametrize(("shape", "iterations"), [((40, 7), None), ((5, 6, 4, 4), None), ((40, 6), 3)])
-def test_it_compiles_to_one_graph(shape, iterations):
+@pytest.mark.parametrize("solver", ["eigh"], indirect=True)
+@pytest.mark.parametrize(
+    ("shape", "size", "iterations"), [((60, 35), 16, None), ((5, 6, 4, 4), 3, None), ((40, 6), 3, 3)]
+)
+def test_it_compiles_to_one_graph(shape, size, iterations):
     torch.compiler.reset()
-    eager, twin = (make(shape[1], 3, torch.float32, iterations=iterations) for _ in range(2))
+    eager, twin = (make(shape[1], size, torch.float32, iterations=iterations) for _ in range(2))
     compiled, x = torch.compile(twin, fullgraph=True, backend="aot_eager"), correlated(*shape, dtype=torch.float32)
     assert_close(with_gradients(compiled, x, twin), with_gradients(eager, x, eager), rtol=1e-4, atol=1e-4)
     assert_close(twin.state_dict(), eager.state_dict())

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor, nn
 
 from isotrope.core.errors import InputError
 from isotrope.nn.checks import check_count, check_eps, check_momentum, whole_number
 from isotrope.torch import newton
-from isotrope.torch.whitening import NOT_FINITE, Whiten, centre, grouped, products, ungrouped
+from isotrope.torch.grouping import centre, combine, count, grouped, products, ungrouped
+from isotrope.torch.precision import cast, full_precision
+from isotrope.torch.roots import with_ridge
+from isotrope.torch.whitening import NOT_FINITE, Whiten
+
+# Channels of None are all of them: even a slice of everything would cost a copy of the gradient.
+Part = tuple[slice | None, Tensor, Tensor]
+Whitened = tuple[Tensor, Tensor, Tensor]
 
 
 class DecorrelatedBatchNorm(nn.Module):
@@ -87,14 +92,15 @@ class DecorrelatedBatchNorm(nn.Module):
         names = "group_size", "iterations", "eps", "momentum", "affine"
         return ", ".join([str(self.num_features), *(f"{name}={getattr(self, name)}" for name in names)])
 
-    def parts(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Yield the full groups, then any smaller one: their channels, and views of their running statistics."""
-        rest = self.num_features % self.group_size
-        full = self.num_features - rest
-        for channels, size in (slice(0, full), self.group_size), (slice(full, self.num_features), rest):
-            if size:
-                whitening = self.running_whitening[channels, :size].unflatten(0, (-1, size))
-                yield channels, self.running_mean[channels].view(-1, size, 1), whitening
+    def parts(self) -> list[Part]:
+        """Return the full groups, then any smaller one: their channels, and views of their running statistics."""
+        mean, matrices, size = self.running_mean, self.running_whitening, self.group_size
+        if not (rest := self.num_features % size):
+            return [(None, mean.view(-1, size, 1), matrices.view(-1, size, size))]
+        return [
+            (slice(-rest), mean[:-rest].view(-1, size, 1), matrices[:-rest].view(-1, size, size)),
+            (slice(-rest, None), mean[None, -rest:, None], matrices[None, -rest:, :rest]),
+        ]
 
     def forward(self, x: Tensor) -> Tensor:
         if not 2 <= x.ndim <= 5 or x.shape[1] != self.num_features or not x.is_floating_point():
@@ -105,51 +111,43 @@ class DecorrelatedBatchNorm(nn.Module):
         if self.training:
             check_count(x.numel() // self.num_features, tuple(x.shape))
         # Half precision is too coarse for a covariance.
-        with torch.autocast(x.device.type, enabled=False):
-            wide = x.to(torch.promote_types(x.dtype, torch.float32))
-            outputs = []
-            updates: list[tuple[Tensor, Tensor]] = []
-            for channels, *running in self.parts():
-                y, *statistics = self._whiten(wide, channels, *running)
-                outputs.append(y)
-                updates += zip(running, statistics, strict=True)
+        with full_precision(x):
+            wide = x if x.dtype == torch.float64 else cast(x, torch.float32)
+            parts = self.parts()
+            results = [self._whiten(wide, *part) for part in parts]
             if self.training:
-                self._track(updates)
-            return (outputs[0] if len(outputs) == 1 else torch.cat(outputs, 1)).to(x.dtype)
+                self._track(parts, results)
+            return cast(results[0][0] if len(parts) == 1 else torch.cat([y for y, _, _ in results], 1), x.dtype)
 
-    def _whiten(self, x: Tensor, channels: slice, mean: Tensor, whitening: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _whiten(self, x: Tensor, channels: slice | None, mean: Tensor, whitening: Tensor) -> Whitened:
         """Return some channels' output, with the mean and the whitening matrices that gave it."""
-        x = _cut(x, channels, 1)
+        weight: Tensor | None = self.weight
+        bias: Tensor | None = self.bias
+        if weight is None or bias is None:
+            weight, bias = x.new_ones(self.num_features), x.new_zeros(self.num_features)
+        if channels:
+            x, weight, bias = x[:, channels], weight[channels], bias[channels]
+        weight, bias = cast(weight.view_as(mean), x.dtype), cast(bias.view_as(mean), x.dtype)
         batch = grouped(x, whitening.shape[-1])
-        if self.weight is None or self.bias is None:
-            weight, bias = x.new_ones(mean.shape), x.new_zeros(mean.shape)
-        else:
-            weight, bias = (_cut(vector, channels, 0).view_as(mean).to(x.dtype) for vector in (self.weight, self.bias))
         if self.training and self.iterations is None:
             y, mean, whitening = Whiten.apply(batch, weight, bias, self.eps)
             return ungrouped(y, x), mean, whitening
         if self.training and self.iterations:
             centred, mean = centre(batch)
-            covariance = products(centred, centred) / (batch.shape[0] * batch.shape[3])
-            ridged = covariance + self.eps * newton.identity(covariance)
-            whitening = newton.partial_inverse_root(ridged, self.iterations)
+            covariance = products(centred, centred) / count(batch)
+            whitening = newton.partial_inverse_root(with_ridge(covariance, self.eps), self.iterations)
             if torch.compiler.is_compiling():
                 torch._assert_async(whitening.isfinite().all(), NOT_FINITE)
             elif not whitening.isfinite().all():
                 raise InputError(NOT_FINITE)
         else:
-            centred = batch - mean.to(x.dtype)
-        return ungrouped(((weight * whitening.to(x.dtype)) @ centred).add_(bias), x), mean, whitening
+            centred = batch - cast(mean, x.dtype)
+        return ungrouped(combine(bias, (weight * cast(whitening, x.dtype), centred)), x), mean, whitening
 
     @torch.no_grad()
-    def _track(self, updates: list[tuple[Tensor, Tensor]]) -> None:
-        self.num_batches_tracked.add_(1)
-        for running, new in updates:
-            weight = 1 / self.num_batches_tracked.to(running.dtype) if self.momentum is None else self.momentum
-            running.lerp_(new.to(running.dtype), weight)
-
-
-def _cut(values: Tensor, channels: slice, axis: int) -> Tensor:
-    # Even a slice of everything would cost a copy of the gradient.
-    count = channels.stop - channels.start
-    return values if count == values.shape[axis] else values.narrow(axis, channels.start, count)
+    def _track(self, parts: list[Part], results: list[Whitened]) -> None:
+        seen = self.num_batches_tracked.add_(1)
+        for part, result in zip(parts, results, strict=True):
+            for running, new in zip(part[1:], result[1:], strict=True):
+                weight = 1 / seen.to(running.dtype) if self.momentum is None else self.momentum
+                running.lerp_(cast(new, running.dtype), weight)

@@ -36,11 +36,13 @@ def _step(low: float) -> tuple[float, float, float]:
     return p, q, low * (p - q * low**2)
 
 
-def roots(matrices: Tensor, least: float) -> tuple[Tensor, Tensor] | None:
-    """Return the square roots and their inverses, converged to working precision, or None if they do not converge.
+def roots(matrices: Tensor, scale: Tensor, least: float) -> tuple[Tensor, Tensor] | None:
+    """Return the inverse roots and the roots, converged to working precision, or None if they do not converge.
 
-    The eigenvalues must be at most 1. ``least`` is a guess at the smallest, which affects only the number of steps.
+    ``scale`` is the matrices' `norm`. ``least`` is a guess at the smallest eigenvalue's share of it, which affects only
+    the number of steps.
     """
+    matrices = matrices / scale
     eye, gap = identity(matrices), LAST_GAP * sqrt(torch.finfo(matrices.dtype).eps)
     p, q, low = _step(sqrt(least))
     inverse = torch.add(p * eye, matrices, alpha=-q)
@@ -52,7 +54,7 @@ def roots(matrices: Tensor, least: float) -> tuple[Tensor, Tensor] | None:
         root, inverse = torch.bmm(root, factor), torch.bmm(factor, inverse)
         if due:
             if torch.linalg.matrix_norm(factor - eye).max() < gap:
-                return root, inverse
+                return inverse * scale.rsqrt(), root * scale.sqrt()
             spare -= 1
     return None
 
@@ -68,7 +70,7 @@ def partial_inverse_root(matrices: Tensor, steps: int) -> Tensor:
     return inverse * trace.rsqrt()
 
 
-def inverse_root_gradient(root: Tensor, inverse: Tensor, gradient: Tensor) -> Tensor:
+def inverse_root_gradient(inverse: Tensor, root: Tensor, gradient: Tensor) -> Tensor:
     """Carry a symmetric gradient back from the inverse roots, W, to the matrices, S^2.
 
     That is the X for which S X + X S = -W G W. Driving S to the identity, while keeping the equation true, leaves 2 X.

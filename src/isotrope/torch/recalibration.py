@@ -19,7 +19,7 @@ from isotrope.core.arrays import FLOAT64
 from isotrope.core.errors import InputError, IsotropeWarning
 from isotrope.core.moments import Moments
 from isotrope.torch.decorrelated import DecorrelatedBatchNorm
-from isotrope.torch.whitening import careful_roots
+from isotrope.torch.roots import careful_roots
 
 Layer = _BatchNorm | DecorrelatedBatchNorm
 Run = Callable[[Any], object]
@@ -150,7 +150,7 @@ def _set(layer: Any, name: str, totals: list[Moments], batches: int) -> None:
     if isinstance(layer, DecorrelatedBatchNorm):
         matrices = (matrix for _, _, whitening in layer.parts() for matrix in whitening)
         for matrix, moments in zip(matrices, totals, strict=True):
-            matrix.copy_(careful_roots(torch.from_numpy(moments.covariance())[None], layer.eps)[1][0])
+            matrix.copy_(careful_roots(torch.from_numpy(moments.covariance())[None], layer.eps)[0][0])
     else:
         layer.running_var.copy_(torch.from_numpy(totals[0].variance()))
     if not all(buffer.isfinite().all() for buffer in layer.buffers(recurse=False)):

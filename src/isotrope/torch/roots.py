@@ -1,0 +1,95 @@
+"""The inverse square roots of a stack of covariance matrices, by the quickest way that is accurate, and their gradient.
+
+Each way returns the inverse roots and then the factors that the gradient needs: the roots themselves after Newton's
+iteration, or else their axes and their eigenvalues.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from isotrope.core.errors import InputError
+from isotrope.torch import newton
+from isotrope.torch.precision import cast
+
+# float32 serves while a group's smallest variance is this share of its largest: the whitened covariance is then within
+# about 1e-4 of its exact value.
+WELL_CONDITIONED = 1e-3
+# The smallest eigenvalue is guessed to be this share of the smallest pivot, which it cannot exceed.
+PIVOT_SHARE = 0.3
+# Each variance is raised by this share, so that float64's rounding cannot make a singular covariance indefinite.
+JITTER = 1e-13
+# Unlike Newton's iteration, eigh loses small variances beside large ones. It is as good down to these shares.
+EIGH_SHARE = {torch.float32: 1e-8, torch.float64: 1e-4}
+# eigh takes one matrix at a time, and Newton's iteration all at once but in more calls. So eigh is the quicker up to
+# this many cells in all, where a matrix counts as no larger than the second number.
+EIGH_CELLS, EIGH_ORDER = 2**13, 32
+
+Roots = tuple[Tensor, ...]
+
+
+def suits_eigh(batch: Tensor) -> bool:
+    *_, groups, size, _ = batch.shape
+    return batch.is_cpu and groups * min(size, EIGH_ORDER) ** 2 <= EIGH_CELLS
+
+
+def with_ridge(covariance: Tensor, eps: float) -> Tensor:
+    return torch.add(covariance, newton.identity(covariance), alpha=eps)
+
+
+def _pivots(matrices: Tensor) -> Tensor:
+    """Return the variance that each channel keeps given those before it, or 0 where the matrix is not definite."""
+    factor, failed = torch.linalg.cholesky_ex(matrices)
+    return factor.diagonal(dim1=-2, dim2=-1).square().masked_fill_(failed[:, None] != 0, 0).nan_to_num_(0, 0, 0)
+
+
+def correlated(covariance: Tensor, eps: float) -> bool:
+    """Say whether some channel is nearly a combination of those before it."""
+    ridged = with_ridge(covariance, eps)
+    return not (_pivots(ridged) > WELL_CONDITIONED * ridged.diagonal(dim1=-2, dim2=-1)).all()
+
+
+def by_eigh(covariance: Tensor, eps: float) -> tuple[Roots, float]:
+    """Solve covariance + eps I in float64. Also return the least share of a smallest variance in a largest, or 0."""
+    try:
+        variances, axes = torch.linalg.eigh(cast(covariance, torch.float64))
+    except torch.linalg.LinAlgError:
+        return (), 0
+    share = min(row[0] / row[-1] if 0 < row[0] <= row[-1] else 0 for row in variances.add_(eps).tolist())
+    spreads = variances.sqrt_().unsqueeze(1)
+    if share > WELL_CONDITIONED:
+        axes, spreads = cast(axes, covariance.dtype), cast(spreads, covariance.dtype)
+    return (torch.bmm(axes / spreads, axes.mT), axes, spreads), share
+
+
+def by_newton(covariance: Tensor, eps: float) -> tuple[Roots, float]:
+    """Do likewise in the covariance's own precision, judging by the pivots. Give up unless it is well conditioned."""
+    ridged = with_ridge(covariance, eps)
+    scale = newton.norm(ridged)
+    share = float((_pivots(ridged) / scale[:, 0]).min())
+    if share > WELL_CONDITIONED and (found := newton.roots(ridged, scale, PIVOT_SHARE * share)):
+        return found, share
+    return (), 0
+
+
+def careful_roots(covariance: Tensor, eps: float) -> Roots:
+    """Solve covariance + eps I in float64, however singular it is."""
+    covariance = covariance.to(torch.float64, copy=True)
+    covariance.diagonal(dim1=-2, dim2=-1).mul_(1 + JITTER).add_(eps)
+    scale = newton.norm(covariance)
+    least = float(((PIVOT_SHARE * _pivots(covariance)).clamp_min(eps) / scale[:, 0]).min())
+    if not least > 0 or not (found := newton.roots(covariance, scale, least)):
+        raise InputError("The batch's covariance is too large beside eps for float64. Scale it down, or raise eps.")
+    return found
+
+
+def gradient(found: Roots, outer: Tensor) -> Tensor:
+    """Carry a symmetric gradient back from the inverse roots to the matrices."""
+    if len(found) == 2:
+        return newton.inverse_root_gradient(*found, outer)
+    # Autograd would divide by the eigenvalues' differences. Only their sums appear here, so equal ones do no harm.
+    _, axes, spreads = found
+    scaled = axes / spreads
+    turned = torch.bmm(torch.bmm(scaled.mT, outer), scaled).div_(spreads + spreads.mT).neg_()
+    return torch.bmm(torch.bmm(axes, turned), axes.mT)

@@ -30,6 +30,11 @@ def test_concurrent_callers_get_what_one_thread_does():
             assert_equal(together, alone[turn % 4])
 
 
+def test_a_large_strided_batch_gives_what_its_copy_does():
+    x = np.random.default_rng(0).standard_normal((2101, 1000), np.float32)[:, ::2]
+    assert_array_equal(BatchNorm(500)(x), BatchNorm(500)(x.copy()))
+
+
 FORK = """
 import os, sys
 import numpy as np

@@ -14,10 +14,11 @@ from numba import from_dtype, types
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, result_dtype
 from isotrope.kernels import batch_norm_steps as steps
+from isotrope.kernels import pool
 from isotrope.kernels.batch_norm_intrinsics import MOST_LANES, READS_HALVES
 from isotrope.kernels.batch_norm_rows import CENTRE, GAP, OFFSET, SCALE, SUMS, TABLE_ROWS, VARIANCE
 from isotrope.kernels.batch_norm_steps import PLAN, PLAN_TYPE
-from isotrope.kernels.batch_norm_team import STEPS, perform, team
+from isotrope.kernels.batch_norm_team import LARGE_JOB, STEPS, perform, team
 from isotrope.kernels.jit import kernel
 
 # Values in a tile: enough to hide its set-up. Tiles are as wide as they can be, since memory is quickest read in order.
@@ -64,6 +65,15 @@ def _cut(rows: int, channels: int, run: int) -> tuple[int, int, int]:
 def readable(dtype: DType) -> tuple[DType, ...]:
     """Return the dtypes that a pass with this dtype of output reads as they are."""
     return (dtype, FLOAT16) if dtype == FLOAT32 and READS_HALVES else (dtype,)
+
+
+def copy(values: Array, out: Array) -> Array:
+    """Fill ``out`` with a batch that the passes cannot read as it is."""
+    if values.size < LARGE_JOB:
+        np.copyto(out, values)
+    else:
+        pool.run(lambda rows: np.copyto(out[rows], values[rows]), pool.spans(len(out), pool.thread_count()))
+    return out
 
 
 @cache

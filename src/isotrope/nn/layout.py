@@ -42,13 +42,12 @@ class Layout:
         self.undo = np.argsort(self.order).tolist() if self.order != sorted(self.order) else None
         self.shape = tuple(shape[k] for k in self.order)
         self.new_output = allocator(self.shape, self.dtype)
-        place = self.order.index(axis)
-        run = max(1, prod(self.shape[place + 1 :]))
+        run = max(1, prod(self.shape[self.order.index(axis) + 1 :]))
         # float32 is summed as it is, and summed again in float64 if that would not do.
         self.attempts = (False, True) if self.dtype == FLOAT32 else (False,)
-        from isotrope.kernels.batch_norm import Pass, readable
+        from isotrope.kernels.batch_norm import Pass, copy, readable  # Numba is slow to import.
 
-        self.readable = readable(self.dtype)
+        self.readable, self.copy = readable(self.dtype), copy
         self.passes = cache(partial(Pass, (count // run, self.channels, run), eps, training))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
@@ -56,15 +55,15 @@ class Layout:
         return Layout, self.arguments
 
     def flatten(self, array: Array) -> Array:
+        """Return an array of the batch's shape as a vector that the passes can read."""
         if self.undo:
             array = array.transpose(self.order)
         if array.dtype in self.readable and array.flags.c_contiguous:
             return array.ravel()
         if array.size and passes_float64(array, array.dtype):
             raise InputError("The batch has integers past 2**53, which float64 rounds. Subtract an origin first.")
-        copy = allocator(self.shape, array.dtype if array.dtype in self.readable else self.dtype)()
-        copy[...] = array
-        return copy.ravel()
+        room = allocator(self.shape, array.dtype if array.dtype in self.readable else self.dtype)()
+        return self.copy(array, room).ravel()
 
     def restore(self, output: Array) -> Array:
         return output.transpose(self.undo) if self.undo else output

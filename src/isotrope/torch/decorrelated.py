@@ -30,7 +30,7 @@ class DecorrelatedBatchNorm(nn.Module):
     group_size : int
         How many neighbouring channels are whitened together. The last group may be smaller. 1 gives batch norm.
     iterations : int or None
-        None runs Newton's iteration until it has converged. A number stops there, as the 2019 paper does at 5, which
+        None whitens fully. A number takes so many steps of Newton's iteration, as the 2019 paper does with 5, which
         leaves weak directions only partly whitened.
     eps : float
         Added to the diagonal of the covariance.

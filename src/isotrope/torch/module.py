@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from isotrope.core.errors import InputError
 from isotrope.methods.portable import Portable, model_of
+from isotrope.torch.precision import cast, full_precision
 
 
 def as_module(fitted: Any, *, inverse: bool = False, l2: bool = False, dtype: Any = None) -> FittedMap:
@@ -52,22 +53,28 @@ class FittedMap(nn.Module):
         return f"{len(self.origin)} -> {len(self.bias)}, l2={self.floor is not None}"
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[-1:] != self.origin.shape or x.is_complex():
+        origin = self.origin
+        if x.shape[-1:] != origin.shape or x.is_complex():
             raise InputError(
-                f"Expected {len(self.origin)} real numbers on the last axis; got {x.dtype} of shape {tuple(x.shape)}."
+                f"Expected {len(origin)} real numbers on the last axis; got {x.dtype} of shape {tuple(x.shape)}."
             )
         rows = x if self.fill is None else torch.where(x.isnan(), self.fill, x)
         # The origin comes off in the finer of the two types, while a large offset still has its digits.
-        rows = (rows - self.origin).to(self.origin.dtype)
+        rows = cast(rows - origin, origin.dtype)
         # Half precision cannot hold the weak directions that whitening stretches.
-        with torch.autocast(x.device.type, enabled=False):
+        with full_precision(x):
             image = rows @ self.first if self.second is None else rows @ self.first @ self.second
+        image.add_(self.bias)
         if self.diagonal is not None:
-            image = image + rows * self.diagonal
-        image = image + self.bias
+            image.addcmul_(rows, self.diagonal)
         if self.floor is not None:
-            # The direction does not depend on this divisor, so no gradient needs to pass through it.
-            sizes = image.detach().abs()
-            largest = sizes.amax(-1, keepdim=True).masked_fill((sizes <= self.floor).all(-1, keepdim=True), torch.inf)
-            image = nn.functional.normalize(image / largest, dim=-1)
-        return image.to(x.dtype) if x.is_floating_point() else image
+            image = _unit_length(image, self.floor)
+        return cast(image, x.dtype) if x.is_floating_point() else image
+
+
+def _unit_length(rows: Tensor, floor: Tensor) -> Tensor:
+    # Dividing by the largest entry keeps the squares in range. It leaves the direction alone, so needs no gradient.
+    sizes = rows.detach().abs()
+    largest = sizes.amax(-1, keepdim=True)
+    rows = rows / largest.masked_fill_(sizes.sub_(floor).amax(-1, keepdim=True) <= 0, torch.inf)
+    return rows / torch.linalg.vector_norm(rows, dim=-1, keepdim=True).clamp_min(0.5)

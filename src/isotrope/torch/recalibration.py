@@ -26,6 +26,8 @@ Run = Callable[[Any], object]
 
 # Values that are widened to float64 at a time: few enough to stay in cache, and to bound the extra memory.
 CHUNK = 2**19
+# Smaller inputs are pooled up to this many values, which repay the calls that take their moments.
+POOLED = 2**16
 
 
 class _SeenEnough(BaseException):
@@ -59,7 +61,7 @@ def recalibrate(model: nn.Module, batches: Iterable[Any], *, forward: Run | None
     if isinstance(batches, Tensor):
         raise InputError("batches is one tensor. Pass [x], or x.split(256).")
     batches = list(batches) if isinstance(batches, Iterator) else batches
-    run = forward or partial(_call, model)
+    run = forward or partial(_call, model, next(chain(model.parameters(), model.buffers())).device)
     # A compiled model would not see hooks that are added after it was traced.
     with torch.no_grad(), torch.compiler.set_stance("force_eager"), ExitStack() as always, ExitStack() as on_failure:
         for module in model.modules():
@@ -78,9 +80,7 @@ def recalibrate(model: nn.Module, batches: Iterable[Any], *, forward: Run | None
     return model
 
 
-def _call(model: nn.Module, batch: Any) -> object:
-    device = next(chain(model.parameters(), model.buffers())).device
-
+def _call(model: nn.Module, device: torch.device, batch: Any) -> object:
     def moved(value: Any) -> Any:
         return value.to(device) if isinstance(value, Tensor) else value
 
@@ -107,15 +107,12 @@ def _survey(layers: Iterable[Layer], run: Run, batches: Iterable[Any]) -> Counte
 
 def _gather(layer: Layer, most: int, run: Run, batches: Iterable[Any]) -> tuple[list[Moments], int]:
     """Return the moments of the layer's inputs, for all channels or for each group, and the number of batches."""
-    totals: list[Moments] = []
+    tally = _Tally(layer.group_size if isinstance(layer, DecorrelatedBatchNorm) else None)
     count = calls = 0
 
     def look(layer: Layer, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
-        nonlocal totals, calls
-        x = next(chain(args, kwargs.values()))
-        for chunk in x.split(max(1, CHUNK // x.shape[1:].numel())) if x.numel() else ():
-            found = _moments(chunk, layer.group_size if isinstance(layer, DecorrelatedBatchNorm) else None)
-            totals = [a + b for a, b in zip(totals, found, strict=True)] if totals else found
+        nonlocal calls
+        tally.add(next(chain(args, kwargs.values())))
         calls += 1
         if calls == most:
             raise _SeenEnough
@@ -125,20 +122,41 @@ def _gather(layer: Layer, most: int, run: Run, batches: Iterable[Any]) -> tuple[
             count, calls = count + 1, 0
             with suppress(_SeenEnough):
                 run(batch)
-    return totals, count
+        tally.flush()
+    return tally.totals, count
 
 
-def _moments(x: Tensor, group_size: int | None) -> list[Moments]:
-    columns = x.movedim(1, 0).to(torch.float64, memory_format=torch.contiguous_format, copy=True).flatten(1)
-    found = []
-    for group in columns.split(group_size or len(columns)):
+class _Tally:
+    """The moments of the inputs so far: of each group of channels, or the variances of them all."""
+
+    def __init__(self, group_size: int | None) -> None:
+        self.group_size, self.held = group_size, 0
+        self.waiting: list[Tensor] = []
+        self.totals: list[Moments] = []
+
+    def add(self, x: Tensor) -> None:
+        for chunk in x.split(max(1, CHUNK // x.shape[1:].numel())) if x.numel() else ():
+            columns = chunk.transpose(0, 1).to(torch.float64, memory_format=torch.contiguous_format, copy=True)
+            self.waiting.append(columns.flatten(1))
+            self.held += columns.numel()
+            if self.held >= POOLED:
+                self.flush()
+
+    def flush(self) -> None:
+        if not self.waiting:
+            return
+        columns = self.waiting[0] if len(self.waiting) == 1 else torch.cat(self.waiting, 1)
+        found = [self._moments(group) for group in columns.split(self.group_size or len(columns))]
+        self.totals = [a + b for a, b in zip(self.totals, found, strict=True)] if self.totals else found
+        self.waiting, self.held = [], 0
+
+    def _moments(self, group: Tensor) -> Moments:
         origin = group.mean(1)
         group -= origin[:, None]
         sums = group.sum(1)
-        products = group @ group.T if group_size else group.square_().sum(1)
+        products = group @ group.T if self.group_size else group.square_().sum(1)
         origins, totals, scatter = (tensor.cpu().numpy() for tensor in (origin, sums, products))
-        found.append(Moments.from_sums(group.shape[1], origins, totals, scatter, float(np.finfo(FLOAT64).eps)))
-    return found
+        return Moments.from_sums(group.shape[1], origins, totals, scatter, float(np.finfo(FLOAT64).eps))
 
 
 def _set(layer: Any, name: str, totals: list[Moments], batches: int) -> None:

@@ -30,7 +30,7 @@ def test_the_scatter_of_any_narrow_shape(n, d, dtype):
     sums, products = np.zeros(d), np.zeros((d, d))
     narrow.add_scatter(frozen(rows), *narrow.scatter_scratch(origin, dtype), sums, products)
     assert_allclose(sums, (rows - origin).sum(axis=0))
-    assert_allclose(products, np.triu((rows - origin).T @ (rows - origin)))
+    assert_allclose(np.triu(products), np.triu((rows - origin).T @ (rows - origin)))
 
 
 @given(d=st.integers(1, 200), order=st.sampled_from("CF"), stored=st.sampled_from(["float32", "uint8"]))

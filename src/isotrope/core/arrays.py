@@ -20,7 +20,7 @@ FLOAT64: DType = np.dtype(np.float64)
 ROUNDING: dict[DType, float] = {dtype: 64 * float(np.finfo(dtype).eps) for dtype in (FLOAT32, FLOAT64)}
 # Temporaries of this many cells stay in a core's cache.
 CACHED_CELLS = 2**16
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 def result_dtype(stored: DType) -> DType:
@@ -48,8 +48,8 @@ def reciprocal(values: Vector) -> Vector:
 
 def aligned(height: int, width: int, dtype: DType, values: Array | float | None = 0) -> Array:
     """Allocate a matrix that starts on a cache line, so that vector loads do not straddle two. None leaves it unset."""
-    spare = np.empty(height * width + _CACHE_LINE // dtype.itemsize, dtype)
-    start = -spare.ctypes.data % _CACHE_LINE // dtype.itemsize
+    spare = np.empty(height * width + CACHE_LINE // dtype.itemsize, dtype)
+    start = -spare.ctypes.data % CACHE_LINE // dtype.itemsize
     matrix = spare[start : start + height * width].reshape(height, width)
     if values is not None:
         matrix[:] = values

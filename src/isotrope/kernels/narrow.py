@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from isotrope.core.arrays import Array, DType, aligned
+from isotrope.core.arrays import CACHE_LINE, Array, DType, aligned
 from isotrope.kernels.jit import inner, kernel
 from isotrope.kernels.lanes import UNIT_BYTES, add_scaled, lane_count, load, store, strided
 from isotrope.kernels.tiles import add_rows
@@ -26,10 +26,14 @@ def in_whole_units(count: int, dtype: DType) -> int:
     return count + -count % (UNIT_BYTES // dtype.itemsize)
 
 
+def _room_for(height: int, row: Array) -> Array:
+    """Allocate rows like this one that lie an odd number of cache lines apart, and so spread over a whole cache."""
+    return aligned(height, (-(-row.nbytes // CACHE_LINE) | 1) * CACHE_LINE // row.itemsize, row.dtype)
+
+
 def products_scratch(origin: Array) -> Array:
     """Return room for a few centred rows, or none where they are best multiplied as they lie."""
-    height = _ROWS_FUSED if origin.any() or not origin.nbytes % _CLASHING else 0
-    return aligned(height, (origin.nbytes // 64 + 1 | 1) * 64 // origin.itemsize, origin.dtype)
+    return _room_for(_ROWS_FUSED if origin.any() or not origin.nbytes % _CLASHING else 0, origin)
 
 
 @kernel
@@ -59,12 +63,12 @@ def scatter_scratch(origin: Array, dtype: DType) -> tuple[Array, Array, Array]:
     """Return the origin, and room for centred rows and for partial sums, each padded to whole units."""
     width = len(origin)
     padded = np.pad(origin, (0, in_whole_units(width, dtype) - width)).astype(dtype)[None]
-    return padded, aligned(_ROWS_SQUARED, padded.size, dtype), aligned(width + 1, padded.size, dtype)
+    return padded, _room_for(_ROWS_SQUARED, padded), aligned(width + 1, padded.size, dtype)
 
 
 @kernel
 def add_scatter(rows: Array, origin: Array, centred: Array, partial: Array, sums: Array, products: Array) -> None:
-    """Add the sums of ``rows`` less ``origin``, and the upper triangle of their products."""
+    """Add the sums of ``rows`` less ``origin``, and their products, of which only the upper triangle is whole."""
     height, width = rows.shape
     pace = -(-8 * UNIT_BYTES // (origin.size + lane_count(rows, 1)))
     for run, start in enumerate(range(0, height, _ROWS_SQUARED)):
@@ -77,7 +81,7 @@ def add_scatter(rows: Array, origin: Array, centred: Array, partial: Array, sums
         if (run + 1) % _RUNS_SUMMED == 0 or start + len(some) == height:
             for i in range(width):
                 sums[i] += partial[width, i]
-                for j in range(i, width):
+                for j in range(width):
                     products[i, j] += partial[i, j]
             partial.fill(0)
 

@@ -22,7 +22,7 @@ def _tiles(units: int) -> Any:
     def add_strips(
         left: Array, right: Array, out: Array, top: int, column: int, stop: int, ahead: int, pace: int
     ) -> tuple[int, int]:
-        width = lane_count(out, units)
+        width, stride, one = lane_count(out, units), max(units * pace, 1), np.uint64(1)
         # Past the last row, that row is worked out again, which needs no second version of the loop.
         last = out.shape[0] - 1
         i1, i2, i3 = min(top + 1, last), min(top + 2, last), min(top + 3, last)
@@ -30,27 +30,25 @@ def _tiles(units: int) -> Any:
         for _ in range((stop - column) // width):
             a, b = load(out, top, column, units), load(out, i1, column, units)
             c, d = load(out, i2, column, units), load(out, i3, column, units)
-            paired = right.shape[0] // 2 * 2 if units == 1 else 0
+            # Counting by the address keeps the compiler from unrolling the loops, and running out of registers.
+            k, end = np.uint64(0), ahead + right.shape[0] * stride
             if units == 1:  # Four running sums would wait for one another, so the odd terms get four more.
                 e = f = g = h = add_scaled(a, -1, a)
-                for k in range(0, paired, 2):
+                while ahead + stride < end:
                     prefetch(ahead)
-                    even, odd, ahead = (
-                        load(right, k, column, units),
-                        load(right, k + 1, column, units),
-                        ahead + 2 * pace,
-                    )
-                    i, j = np.uint64(k), np.uint64(k + 1)
-                    a, b = add_scaled(a, l0[i], even), add_scaled(b, l1[i], even)
-                    c, d = add_scaled(c, l2[i], even), add_scaled(d, l3[i], even)
-                    e, f = add_scaled(e, l0[j], odd), add_scaled(f, l1[j], odd)
-                    g, h = add_scaled(g, l2[j], odd), add_scaled(h, l3[j], odd)
+                    even, odd = load(right, k, column, units), load(right, k + one, column, units)
+                    a, b = add_scaled(a, l0[k], even), add_scaled(b, l1[k], even)
+                    c, d = add_scaled(c, l2[k], even), add_scaled(d, l3[k], even)
+                    e, f = add_scaled(e, l0[k + one], odd), add_scaled(f, l1[k + one], odd)
+                    g, h = add_scaled(g, l2[k + one], odd), add_scaled(h, l3[k + one], odd)
+                    k, ahead = k + one + one, ahead + 2 * stride
                 a, b, c, d = add_scaled(a, 1, e), add_scaled(b, 1, f), add_scaled(c, 1, g), add_scaled(d, 1, h)
-            for k in range(np.uint64(paired), np.uint64(right.shape[0])):
+            while ahead != end:
                 prefetch(ahead)
-                lanes, ahead = load(right, k, column, units), ahead + units * pace
+                lanes = load(right, k, column, units)
                 a, b = add_scaled(a, l0[k], lanes), add_scaled(b, l1[k], lanes)
                 c, d = add_scaled(c, l2[k], lanes), add_scaled(d, l3[k], lanes)
+                k, ahead = k + one, ahead + stride
             store(out, top, column, a)
             store(out, i1, column, b)
             store(out, i2, column, c)

@@ -21,7 +21,7 @@ _EXACT_FLOAT32 = 2.0**24
 # Exact pieces shorter than this spend longer being added up than float32 saves.
 _SHORTEST_EXACT = 256
 # Up to this many columns, the compiled loop beats BLAS, by about this many of its multiply-adds a cell.
-_NARROW, _NARROW_SAVING = 128, 80
+_NARROW, _NARROW_SAVING = 256, 80
 # Up to this many columns, centring takes a good share of a pass, and is left out where it would gain little.
 _CENTRING_SHOWS = 400
 # float32 has few digits to spare, so its means have to be within this many standard deviations of zero.
@@ -113,6 +113,7 @@ def _narrow_scatter(block: Block, origin: Vector, dtype: DType, rounding: Any) -
 
     sums, upper = np.zeros(width), np.zeros((width, width))
     add_scatter(frozen(values), *scatter_scratch(origin, dtype), sums, upper)
+    upper = np.triu(upper)
     squares = upper.diagonal()
     # Around an origin this far from zero, no step that the type can take is faint.
     if not np.isfinite(upper).all() or (np.maximum(squares, (origin * np.finfo(dtype).eps) ** 2) < FAINT[dtype]).any():

@@ -32,7 +32,7 @@ _TIGHTEST = 0.01
 # The eigenproblem within a basis of m vectors, in float32 multiply-adds over m ** 3.
 _LOOK_COST = 25
 # Likewise one entry of a new vector against one of the basis, and the calls into NumPy that a pass makes.
-_ORTHOGONAL_COST, _CALLS = 10, 1e7
+_ORTHOGONAL_COST, _CALLS = 6, 1e7
 # A search takes about 2.5 count + 6 step products, and PASS_OVERHEAD more a pass. This is near the least of that.
 _STEP_FACTOR = 1.6
 
@@ -60,7 +60,7 @@ def _in_whole_vectors(count: SupportsInt) -> int:
 def upkeep(count: int, step: int, width: int) -> float:
     """Estimate a pass's work on the basis, in float32 multiply-adds: keeping it orthogonal, and its eigenproblem."""
     room = MOST_BLOCKS * block_size(count)
-    return _CALLS + step * room * (_ORTHOGONAL_COST * width + _LOOK_COST * room)
+    return _CALLS + step * room * (_ORTHOGONAL_COST * width + _LOOK_COST * room / 2)
 
 
 class Ritz(NamedTuple):
@@ -149,11 +149,11 @@ class Search:
                 errors = sizes + np.hypot(within, rounding[: len(sizes)])
                 return Ritz(values[:size], times(leading, basis.vectors[: basis.used]), errors)
             unfinished = np.argsort(-lag)[: _in_whole_vectors(np.count_nonzero(lag > 1))]
+            step = min(len(unfinished), basis.waiting)
             # What is spent is gone either way, so it counts against the budget only once it is half of it.
-            ahead = (len(unfinished) + PASS_OVERHEAD) * passes_left(values, count, len(sizes), lag[:count].max())
+            ahead = (step + PASS_OVERHEAD) * passes_left(values, count, len(sizes), lag[:count].max())
             if basis.used > size and ahead + max(spent - self.budget / 2, 0) > self.budget:
                 return None
-            step = min(len(unfinished), basis.waiting)
             if step < basis.waiting:
                 basis.prefer(residuals[unfinished])
             if basis.used + step > room:

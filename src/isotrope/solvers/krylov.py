@@ -40,7 +40,7 @@ _SAMPLE_ERROR = 0.2
 _SAMPLE_DOUBT = 1.4
 # What a start from a sample keeps of every direction: some twenty times the residual that float32 allows.
 _SEEDED = 3e-3
-# Measured in small steps.
+# A whole block makes more of a sample's axes than small steps do, until it is this many of them wide.
 _WIDEST_FROM_SAMPLE = 3
 
 
@@ -50,7 +50,7 @@ class _Scatter:
     def __init__(self, source: Source, request: Request) -> None:
         moments = source.reduce(block_variances)
         self.source, self.frame = source, Frame.of(source.layout, moments.centre, moments.squares, request)
-        self.costs = source.costs()
+        self.request, self.costs = request, source.costs()
         scale = 1.0 if self.frame.scale is None else self.frame.scale
         self.constant = np.flatnonzero(self.frame.squares == 0)
         self.rest = split_mean(self.frame.centre, self.frame.squares, SOLVING_OFFSET)[1]
@@ -67,9 +67,15 @@ class _Scatter:
         images[:, self.constant] = 0
         return images
 
-    def head_start(self, start: Matrix, stride: int, count: int, dtype: DType, budget: float) -> Matrix | None:
-        """Turn random vectors towards the leading axes of a sample, or give None if it is too flat for the budget."""
-        size, sample, turned = len(start), Held(self.source.whole()[::stride], self.source.layout), start
+    def head_start(self, start: Matrix, count: int, dtype: DType, budget: float) -> Matrix | None:
+        """Turn random vectors towards the leading axes of a sample, if the rows are many and at hand.
+
+        Return None where the sample's spectrum is too flat for the budget.
+        """
+        size = len(start)
+        if not isinstance(self.source, Held) or not (stride := sample_stride(self.frame.centre.rows, size, self.costs)):
+            return start
+        sample, turned = Held(self.source.whole()[::stride], self.source.layout), start
         for _ in range(_SAMPLE_PASSES):
             columns, stretch = np.linalg.qr(self.times(dtype, turned, sample).T)
             turned = columns.T
@@ -77,9 +83,8 @@ class _Scatter:
         passes = 1 + passes_left(values, count, size, _SAMPLE_ERROR / TOLERANCES[self.frame.layout.dtype][0])
         if passes * (size + PASS_OVERHEAD) > _SAMPLE_DOUBT * budget:
             return None
+        mix = np.linalg.qr(start[:, :size])[0]  # So that any few of the vectors hold all the sample's axes.
         # A strong direction that the sample missed must still be in every vector, enough to show in its residual.
-        # They are mixed so that any few of them hold all the sample's axes.
-        mix = np.linalg.qr(start[:, :size])[0]
         return mix @ turned * (self.frame.squares > 0) + _SEEDED * start
 
 
@@ -93,7 +98,6 @@ def sample_stride(n_rows: int, size: int, costs: Costs) -> int:
 def takes_small_steps(n_rows: int, count: int, request: Request, costs: Costs) -> bool:
     """Say whether to start from a few random vectors. That needs many passes, and a count that is known."""
     size = block_size(count)
-    # A whole block makes more of a sample's axes, unless it is several times as wide.
     sampled = sample_stride(n_rows, size, costs) and size <= _WIDEST_FROM_SAMPLE * step_size(count)
     return not (request.cut.by_variance or costs.rereading or sampled)
 
@@ -103,7 +107,7 @@ def solve(source: Source, request: Request, budget: float = math.inf) -> Estimat
     scatter = _Scatter(source, request)
     frame, limit = scatter.frame, rank_limit(scatter.frame, request)
     rng, varying = np.random.default_rng(request.seed), frame.squares > 0
-    by_share, n_rows = request.cut.by_variance, frame.centre.rows
+    by_share = request.cut.by_variance
     count = min(FIRST_GUESS if by_share else request.cut.count or limit, limit)
     vectors, dtype = np.empty((0, len(varying))), FLOAT32 if suits_float32(frame) else FLOAT64
     while count:
@@ -112,9 +116,8 @@ def solve(source: Source, request: Request, budget: float = math.inf) -> Estimat
         start = np.vstack([vectors, rng.standard_normal((size - len(vectors), len(varying))) * varying])
         # Threads that BLAS woke between passes would go on spinning, in the way of ours.
         with single_threaded_blas():
-            stride = sample_stride(n_rows, size, scatter.costs) if not len(vectors) and isinstance(source, Held) else 0
-            begun = scatter.head_start(start, stride, count, dtype, budget) if stride else start
-            small_steps = not len(vectors) and takes_small_steps(n_rows, count, request, scatter.costs)
+            begun = start if len(vectors) else scatter.head_start(start, count, dtype, budget)
+            small_steps = not len(vectors) and takes_small_steps(frame.centre.rows, count, request, scatter.costs)
             found = None if begun is None else _leading(scatter, begun, count, dtype, budget, small_steps)
         if found is None:
             return None
@@ -128,7 +131,7 @@ def solve(source: Source, request: Request, budget: float = math.inf) -> Estimat
         elif not short and estimate.is_settled():
             return estimate
         else:
-            dtype, budget = FLOAT64, budget / 2
+            dtype, budget, vectors = FLOAT64, budget / 2, vectors[np.isfinite(errors)]
     return Estimate(frame, request, np.empty(0), np.empty(0), vectors, whole=True)
 
 
@@ -149,8 +152,8 @@ def _leading(
 ) -> Ritz | None:
     """Converge ``count`` pairs. In float64, strong ones that would drown the rest are locked and taken out."""
     rtol, atol = TOLERANCES[scatter.frame.layout.dtype]
-    # A share's count turns on sums of values, so its second attempt goes as far as the arithmetic allows.
-    rtol = rtol if dtype == scatter.frame.layout.dtype else TOLERANCES[FLOAT64][0]
+    # A share's count turns on sums of values, so it goes as far as the arithmetic allows.
+    rtol = TOLERANCES[dtype][0] if scatter.request.cut.share else rtol
     done = Ritz(np.empty(0), start[:0], np.empty(0))
 
     def noise(values: Vector) -> float:

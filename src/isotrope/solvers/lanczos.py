@@ -87,7 +87,7 @@ class Search:
     cost : float
         Of one image, in float32 multiply-adds.
     allowed : callable
-        Given the leading values, returns the residual that each wanted pair may have.
+        Given the leading values, returns the residual that each wanted pair may have. Infinity ends the search.
     budget : float
         Counted in vectors multiplied. The search gives None as soon as finishing looks like costing more.
     locked : ndarray, optional
@@ -104,6 +104,7 @@ class Search:
         """Find ``count`` pairs from only a few of some random vectors, which takes fewer products in all.
 
         A value can show no more copies than there were vectors. Where it may have more, all of them are used.
+        A search that is ended early can vouch for nothing, and its errors are infinite.
         """
         step = step_size(count)
         if step >= len(start):
@@ -118,7 +119,9 @@ class Search:
         if found is None:
             return None
         limits = self.allowed(found.values)
-        held = len(found.values) == len(start) and np.isfinite(limits).sum() == count
+        if not np.isfinite(limits).all():
+            return found._replace(errors=found.errors + np.inf)
+        held = len(found.values) == len(start) and len(limits) == count
         return found if held and _closest(found.values, found.errors[:count], step) > _ALIKE else self.from_block(start)
 
     def from_block(self, start: Matrix) -> Ritz | None:

@@ -35,20 +35,21 @@ def close_to(exact):
     return lambda variances: len(variances) == len(exact) and np.allclose(variances, exact, rtol=PEER_TOLERANCE, atol=0)
 
 
-def pca_peers(rows, k):
-    """Each peer's fit, returning its variances."""
+def pca_peers(rows, k, stored):
+    """Each peer's fit, returning its variances. ``stored`` holds the rows as they are passed."""
     n, d = rows.shape
     settings = {}
     if d <= DENSE_ORDER:
         settings["sklearn covariance"] = {"svd_solver": "covariance_eigh"}
-    if isinstance(k, int) and d > 100:
+    few = isinstance(k, int) and k < min(n, d)
+    if few and d > 100:
         settings["sklearn ARPACK"] = {"svd_solver": "arpack", "tol": 1e-2}
         for power in () if scipy.sparse.issparse(rows) else (2, 4, 7):
             settings[f"sklearn randomized, {power} iterations"] = {"svd_solver": "randomized", "iterated_power": power}
     if n * d * min(n, d) < 2e10 and not scipy.sparse.issparse(rows):
         settings["sklearn full"] = {"svd_solver": "full"}
     peers = {
-        name: lambda setting=setting: decomposition.PCA(k, random_state=0, **setting).fit(rows).explained_variance_
+        name: lambda setting=setting: decomposition.PCA(k, random_state=0, **setting).fit(stored).explained_variance_
         for name, setting in settings.items()
     }
     if scipy.sparse.issparse(rows):
@@ -57,12 +58,12 @@ def pca_peers(rows, k):
         with contextlib.suppress(ImportError):
             from sklearnex.decomposition import PCA
 
-            peers["intelex"] = lambda: PCA(k).fit(rows).explained_variance_
+            peers["intelex"] = lambda: PCA(k).fit(stored).explained_variance_
     if isinstance(k, int):
         if min(n, d) <= DENSE_ORDER:
-            peers["faiss"] = lambda: _faiss(rows, k)
-        if d > 100 and rows.dtype.kind == "f":
-            peers["torch pca_lowrank"] = lambda: _lowrank(rows, k)
+            peers["faiss"] = lambda: _faiss(np.asarray(stored), k)
+        if few and d > 100 and rows.dtype.kind == "f":
+            peers["torch pca_lowrank"] = lambda: _lowrank(np.asarray(stored), k)
     return peers
 
 
@@ -92,9 +93,12 @@ def _check(variances, exact, dtype):
     assert_contract(np.sqrt(variances), np.sqrt(exact), dtype)
 
 
-def fit_contest(rows, k):
-    """Fit ``k`` components, or that share of the variance."""
+def fit_contest(rows, k, store=None):
+    """Fit ``k`` components, or that share of the variance. ``store`` puts the rows in another container."""
+    stored = store(rows) if store else rows
     exact = exact_variances(rows, k if isinstance(k, int) else None)
     if isinstance(k, float):
         exact = exact[: np.searchsorted(exact.cumsum() / exact.sum(), k) + 1]
-    return variance_contest(lambda: iso.PCA(k).fit(rows).explained_variance_, pca_peers(rows, k), exact, rows.dtype)
+    return variance_contest(
+        lambda: iso.PCA(k).fit(stored).explained_variance_, pca_peers(rows, k, stored), exact, rows.dtype
+    )

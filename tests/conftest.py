@@ -40,4 +40,5 @@ def any_size(request, monkeypatch):
         monkeypatch.setattr("isotrope.solvers.covariance.SMALL_JOB", 0)
         monkeypatch.setattr("isotrope.passes.scatter.FEW_CELLS", 0)
         monkeypatch.setattr("isotrope.passes.variances.FEW_CELLS", 0)
+        monkeypatch.setattr("isotrope.sources.table._SMALL_TABLE", 0)
         monkeypatch.setattr("isotrope.api.statistics.FEW_CELLS", 0)

@@ -30,9 +30,10 @@ def variance():
 
 @workload("9", "ZCA of MNIST, fit and transform", 1.5, 2.5)
 def zca():
-    rows = data.mnist()
-    rank = np.linalg.matrix_rank(data.mnist_bytes() - data.mnist_bytes().mean(axis=0))
+    return zca_contest(data.mnist(), np.linalg.matrix_rank(data.mnist_bytes() - data.mnist_bytes().mean(axis=0)))
 
+
+def zca_contest(rows, rank):
     def by_hand():
         centred = rows - rows.mean(axis=0)
         variances, axes = np.linalg.eigh(centred.T @ centred / (len(rows) - 1))

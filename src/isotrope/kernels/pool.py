@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 # From matrices of these orders, BLAS wakes its threads, and they earn their keep.
 _WOKEN_FROM, _THREADED_FROM = 16, 1024
 # Multiply-adds from which a product earns back the time that waking a thread takes.
-_SHARED_PRODUCT = 2**21
+_SHARED_PRODUCT = 2**22
 
 
 class _Threads:

@@ -14,8 +14,8 @@ from isotrope.sources.split import Split
 
 # Up to this many vectors, the compiled loop beats BLAS, on rows of at least this many numbers.
 _NARROW, _LONG_ENOUGH = 64, 24
-# What it saves on a cell, in BLAS multiply-adds: in a transform, and over the passes of a fit.
-SAVING_ONCE, SAVING_IN_FIT = 40, 100
+# What it saves on a cell, in BLAS multiply-adds: in one pass, and over all the passes of an iteration.
+SAVING_ONCE, SAVING_IN_ALL = 40, 250
 
 
 class Factor:

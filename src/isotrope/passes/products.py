@@ -20,7 +20,7 @@ from isotrope.core.arrays import (
     result_dtype,
 )
 from isotrope.core.projection import Affine
-from isotrope.passes.factor import SAVING_IN_FIT, SAVING_ONCE, Factor, times
+from isotrope.passes.factor import SAVING_IN_ALL, SAVING_ONCE, Factor, times
 from isotrope.passes.limits import refuse
 from isotrope.sources.block import Block
 from isotrope.sources.buffers import add_to_rows
@@ -80,20 +80,23 @@ class Product:
 
 
 @np.errstate(all="ignore")
-def product(affine: Affine, dtype: DType, with_gram: bool, block: Block) -> Product:
-    """Multiply by the map and by the transposed rows, each piece while it is in cache."""
+def product(affine: Affine, dtype: DType, once: bool, block: Block) -> Product:
+    """Multiply by the map and by the transposed rows, each piece while it is in cache.
+
+    A pass that is made only ``once`` gathers the image's own products too, which an iteration has no use for.
+    """
     dtype = dtype if block.on_host else FLOAT64
     affine, width = affine.cast(dtype), affine.width
     split = block.split(width * dtype.itemsize // 2, affine.origin) if block.count else None
-    first, bias = Factor(block, affine, split, SAVING_IN_FIT), block.send(affine.bias)
+    first, bias = Factor(block, affine, split, SAVING_ONCE if once else SAVING_IN_ALL), block.send(affine.bias)
     cross, sums = block.zeros(width, len(first.matrix)), block.zeros(width)
-    gram = block.zeros(*(width, width) if with_gram else (0, 0))
+    gram = block.zeros(*(width, width) if once else (0, 0))
     thin = aligned(len(split.thin) if split else 0, width, dtype)
     for piece in block.pieces(first.origin, dtype, block.step(dtype, _LEAST_ROWS, split), split):
         image = piece.lead[:, None] * bias
         first.add_products(piece, image, cross)
         sums += piece.lead @ image
-        if with_gram:
+        if once:
             gram += image.T @ image
         if piece.thin:
             piece.thin.add_transposed_product(image, thin)

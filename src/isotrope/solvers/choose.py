@@ -10,7 +10,7 @@ from isotrope.core.frame import TOLERANCES
 from isotrope.core.layout import Layout
 from isotrope.core.memory import DIRECT_COPIES, fits, require_room
 from isotrope.core.request import Request
-from isotrope.passes.factor import SAVING_IN_FIT
+from isotrope.passes.factor import SAVING_IN_ALL
 from isotrope.solvers.eigen import lapack_cost, pass_cost
 from isotrope.solvers.krylov import FIRST_GUESS, sample_stride, takes_small_steps
 from isotrope.solvers.lanczos import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
@@ -75,7 +75,7 @@ def choose(n_rows: int, layout: Layout, request: Request, costs: Costs = DENSE) 
         usual = usual_passes(sought, TOLERANCES[layout.dtype][0])
         if takes_small_steps(n, sought, request, costs):
             step, needed = step_size(sought), usual
-        product = costs.product(layout.dtype) * (1 if worth_compiling(SAVING_IN_FIT * n * d) else _UNCOMPILED)
+        product = costs.product(layout.dtype) * (1 if worth_compiling(SAVING_IN_ALL * n * d) else _UNCOMPILED)
         each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + upkeep(sought, step, d)
         # A direct route has eigenvectors to find too: by LAPACK, or by passes over its own small matrix.
         # A spectrum that needs more passes here needs as many times more there.

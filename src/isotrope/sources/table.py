@@ -69,7 +69,9 @@ def open_table(x: Any) -> tuple[Any, Layout]:
         dtypes.append(np.dtype(plain))
         wide = wide or large
     dtype = common_dtype(dtypes, wide)
-    return Table(frame.with_columns(casts) if casts else frame, dtype), _layout(frame.columns, dtypes, dtype)
+    table = Table(frame.with_columns(casts) if casts else frame, dtype)
+    small = len(frame) * len(dtypes) <= _SMALL_TABLE
+    return np.asarray(table) if small else table, _layout(frame.columns, dtypes, dtype)
 
 
 def _layout(columns: Any, dtypes: list[DType], common: DType) -> Layout:

@@ -1,4 +1,7 @@
-"""What batch normalisation refuses, and how it says so."""
+"""What batch normalisation refuses, and how it says so.
+
+sources/ is imported on first use: arrays of floats never need it, and it would slow this package's import by a third.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,6 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, Vector
 from isotrope.core.errors import InputError
-from isotrope.sources import dense
 
 
 def whole_number(name: str, value: Any, least: float = -inf) -> int:
@@ -44,6 +46,8 @@ def check_count(count: int, shape: tuple[int, ...]) -> None:
 def real_array(name: str, values: Any) -> Array:
     if type(values) is np.ndarray and values.dtype.kind in "biuf":
         return values
+    from isotrope.sources import dense
+
     try:
         array = dense.real_array(values)
     except InputError as error:
@@ -51,6 +55,15 @@ def real_array(name: str, values: Any) -> Array:
     if np.ma.is_masked(array):
         raise InputError(f"{name} has masked cells, and batch normalisation cannot leave them out. Fill them first.")
     return np.asarray(array)
+
+
+def check_exact(values: Array) -> None:
+    if values.dtype.kind == "f" or not values.size:
+        return
+    from isotrope.sources.dense import passes_float64
+
+    if passes_float64(values, values.dtype):
+        raise InputError("The batch has integers beyond 2**53, which float64 would round. Subtract an origin first.")
 
 
 def per_channel(name: str, values: Any, channels: int) -> Vector:

@@ -159,7 +159,6 @@ class BatchNorm:
 
 
 def _on_host(value: Any) -> Any:
-    # Importing this with the layer would add a quarter to the time that takes.
-    from isotrope.sources.device import to_host
+    from isotrope.sources.device import to_host  # Slower to import than all of this package.
 
     return to_host(value)

@@ -10,8 +10,7 @@ import numpy as np
 from isotrope.core.arrays import FLOAT32, Array, DType, result_dtype
 from isotrope.core.errors import InputError
 from isotrope.nn.buffers import allocator
-from isotrope.nn.checks import check_count, check_eps, whole_number
-from isotrope.sources.dense import passes_float64
+from isotrope.nn.checks import check_count, check_eps, check_exact, whole_number
 
 # Kinds of batch to remember: more than a network has, and a bound where every batch has a new length.
 REMEMBERED = 1024
@@ -60,8 +59,7 @@ class Layout:
             array = array.transpose(self.order)
         if array.dtype in self.readable and array.flags.c_contiguous:
             return array.ravel()
-        if array.size and passes_float64(array, array.dtype):
-            raise InputError("The batch has integers past 2**53, which float64 rounds. Subtract an origin first.")
+        check_exact(array)
         room = allocator(self.shape, array.dtype if array.dtype in self.readable else self.dtype)()
         return self.copy(array, room).ravel()
 

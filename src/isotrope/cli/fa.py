@@ -24,7 +24,9 @@ from isotrope.cli import options
     help="The last three let the factors correlate.",
 )
 @click.option("--kaiser/--no-kaiser", default=None, help="Kaiser normalisation.  [default: for varimax and promax]")
-@click.option("--n-starts", type=int, default=20, show_default=True, help="Starts for the rotation.")
+@click.option(
+    "--n-starts", type=int, default=20, show_default=True, help="Starts for the rotation, and for a doubtful fit."
+)
 @click.option(
     "--scores",
     type=click.Choice(["regression", "bartlett"], case_sensitive=False),

@@ -30,7 +30,7 @@ class FactorAnalysis(Estimator, GaussianMixin):
     kaiser : bool, optional
         Whether rows of loadings are given unit length while they are rotated. By default, for varimax and promax.
     n_starts : int
-        The starts from which a rotation is sought.
+        The starts from which a rotation is sought, and the most for a likelihood that may have several maxima.
     min_uniqueness : float
         The bound at which a uniqueness stops, and is named as a Heywood case.
     tol : float
@@ -38,7 +38,7 @@ class FactorAnalysis(Estimator, GaussianMixin):
     max_iter : int
         The steps after which a fit gives up, with a warning.
     random_state : int
-        Seeds the rotation's starts, and parallel analysis.
+        Seeds those starts, and parallel analysis.
     missing, device
         As for `PCA`.
     """

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize
 
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations, leading_eigenpairs
 from isotrope.methods.factors.extraction import EXTRACTIONS, Limits, maximum_likelihood, minimum_residual
@@ -33,14 +36,55 @@ def test_minimum_residual_leaves_less_residual_than_maximum_likelihood():
     assert residual(minimum_residual) < 0.995 * residual(maximum_likelihood)
 
 
-def test_a_root_gives_what_its_square_gives():
+@pytest.mark.parametrize(("n", "d"), [(20, 60), (200, 300)])
+def test_a_root_gives_what_its_square_gives(n, d):
     rng = np.random.default_rng(0)
-    root = rng.standard_normal((20, 3)) @ rng.standard_normal((3, 60)) + rng.standard_normal((20, 60))
+    root = rng.standard_normal((n, 3)) @ rng.standard_normal((3, d)) + rng.standard_normal((n, d))
     root /= np.linalg.norm(root, axis=0)
     wide, whole = (
         maximum_likelihood(each, 3, LIMITS) for each in (WideCorrelations(root), Correlations(root.T @ root))
     )
     assert_allclose(wide.loadings @ wide.loadings.T, whole.loadings @ whole.loadings.T, atol=1e-6)
+
+
+def discrepancy(matrix, loadings, uniquenesses):
+    model = loadings @ loadings.T + np.diag(uniquenesses)
+    return np.linalg.slogdet(model)[1] + np.trace(np.linalg.solve(model, matrix))
+
+
+def best_by_brute_force(matrix, k):
+    """Minimise over loadings and uniquenesses together, from many starts."""
+    d, rng = len(matrix), np.random.default_rng(0)
+
+    def loss(flat):
+        loadings, unique = flat[d:].reshape(d, k), flat[:d]
+        precision = np.linalg.inv(loadings @ loadings.T + np.diag(unique))
+        slope = precision - precision @ matrix @ precision
+        return discrepancy(matrix, loadings, unique), np.append(slope.diagonal(), 2 * slope @ loadings)
+
+    bounds = [(0.005, 1)] * d + [(-1, 1)] * (d * k)
+    starts = (np.append(rng.uniform(0.05, 1, d), rng.uniform(-0.5, 0.5, d * k)) for _ in range(15))
+    return min(minimize(loss, start, jac=True, bounds=bounds, tol=1e-12).fun for start in starts)
+
+
+def one_factor(seed):
+    rng = np.random.default_rng(seed)
+    return np.corrcoef((rng.standard_normal((150, 1)) + rng.standard_normal((150, 9))).T)
+
+
+@pytest.mark.parametrize("seed", [19, 22])
+def test_further_starts_find_the_higher_maximum_of_too_many_factors(seed):
+    matrix = one_factor(seed)
+    first, best = (maximum_likelihood(Correlations(matrix), 2, replace(LIMITS, n_starts=n)) for n in (1, 20))
+    losses = [discrepancy(matrix, fit.loadings, fit.uniquenesses) for fit in (first, best)]
+    assert losses[1] < min(losses[0] - 1e-3, best_by_brute_force(matrix, 2) + 1e-6)
+    assert (first.beat_first_start, best.beat_first_start, best.converged) == (False, True, True)
+
+
+def test_a_sound_fit_draws_no_further_start(monkeypatch):
+    matrix = one_factor(0)
+    monkeypatch.setattr(np.random, "default_rng", None)
+    assert maximum_likelihood(Correlations(matrix), 1, replace(LIMITS, n_starts=20)).converged
 
 
 @pytest.mark.parametrize("size", [3, 17, 64])

@@ -32,9 +32,6 @@ from isotrope.methods.parallel import parallel_count, parallel_thresholds
 from isotrope.methods.stopping import check_count, check_stopping
 from isotrope.sources.source import Source
 
-# A uniqueness within this share of the bound is at the bound.
-_AT_THE_BOUND = 1e-6
-
 
 def check_missing(correlation: str, missing: str) -> None:
     """Refuse to fill ratings in: every filled value would count as one more level of the scale."""
@@ -87,8 +84,8 @@ class FactorOptions:
         frame, correlations, notes = observed.frame, observed.correlations, list(observed.notes)
         k = self._count(observed, notes)
         varying = frame.squares > 0
-        with quiet_blas(correlations.size):
-            limits = Limits(self.min_uniqueness, self.tol, self.max_iter)
+        with quiet_blas(correlations.order):
+            limits = Limits(self.min_uniqueness, self.tol, self.max_iter, self.n_starts, self.random_state)
             extraction = EXTRACTIONS[self.method](correlations, k, limits)
             rotated = Rotated(extraction.loadings, np.eye(k))
             if self.rotation:
@@ -99,7 +96,7 @@ class FactorOptions:
             statistics = fit_statistics(correlations, frame.centre.count, extraction.loadings, extraction.uniquenesses)
 
         uniquenesses = _spread_out(extraction.uniquenesses, varying, 1.0)
-        heywood = varying & (uniquenesses <= self.min_uniqueness * (1 + _AT_THE_BOUND))
+        heywood = varying & limits.at_bound(uniquenesses)
         notes += doubts(self, observed, extraction, rotated, heywood)
         for note in notes:
             warnings.warn(note, IsotropeWarning, stacklevel=2)

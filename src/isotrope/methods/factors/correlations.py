@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector
+from isotrope.kernels import pool
 
 # A column is a combination of the others, but for rounding, when they leave only this share of its variance.
 SINGULAR = 1e-11
+# Up to this order, finding every eigenpair is quicker than asking for some.
+SOLVED_WHOLE = 24
 # LAPACK is as quick as iteration on a smaller matrix than this, or with fewer columns than this for each vector.
 ITERATED_FROM, COLUMNS_A_VECTOR = 100, 8
 # A relative residual that moves the likelihood's gradient by far less than any tolerance.
@@ -26,32 +30,33 @@ def leading_eigenpairs(matrix: Matrix, count: int) -> tuple[Vector, Matrix]:
     size = len(matrix)
     found = min(count, size)
     values, vectors = np.zeros(count), np.zeros((size, count))
-    rising, columns = eigh(matrix, subset_by_index=(size - found, size - 1), check_finite=False)
-    if len(rising) < found:  # LAPACK can lose members of a cluster that the cut passes through.
+    rising, columns = values[:0], vectors
+    if size > SOLVED_WHOLE:
+        rising, columns = eigh(matrix, subset_by_index=(size - found, size - 1), check_finite=False)
+    if len(rising) < found:  # LAPACK can also lose members of a cluster that the cut passes through.
         rising, columns = np.linalg.eigh(matrix)
     values[:found], vectors[:, :found] = rising[::-1][:found], columns[:, ::-1][:, :found]
     return values, vectors
 
 
-def _leading(matrix: Matrix, count: int, near: Matrix | None) -> tuple[Vector, Matrix]:
-    """Try subspace iteration on the matrix less I. Where a factor model fits, its other eigenvalues are near 0."""
-    if near is None or len(matrix) < max(ITERATED_FROM, COLUMNS_A_VECTOR * count):
-        return leading_eigenpairs(matrix, count)
-    image, previous = matrix @ near - near, np.inf
+def _iterated(times: Callable[[Matrix], Matrix], near: Matrix) -> tuple[Vector, Matrix] | None:
+    """Return the eigenpairs on which subspace iteration settles, if it does so quickly. They may not be the largest."""
+    image, previous = times(near), np.inf
     while True:
         basis = np.linalg.qr(image)[0]
-        image = matrix @ basis - basis
+        image = times(basis)
         inner = basis.T @ image
         residual = np.linalg.norm(image - basis @ inner) / (1 + np.linalg.norm(inner))
-        if residual <= SETTLED or not residual < previous / LEAST_GAIN:
-            break
+        if residual <= SETTLED:
+            values, turn = np.linalg.eigh(inner)
+            return values[::-1], basis @ turn[:, ::-1]
+        if not residual < previous / LEAST_GAIN:
+            return None
         previous = float(residual)
-    values, turn = np.linalg.eigh(inner)
-    # The squares of all the other eigenvalues add up to this, so it proves that none of them is larger.
-    others = np.vdot(matrix, matrix) - 2 * matrix.trace() + len(matrix) - values @ values
-    if residual <= SETTLED and values[0] > np.sqrt(abs(others)):
-        return 1 + values[::-1], basis @ turn[:, ::-1]
-    return leading_eigenpairs(matrix, count)
+
+
+def _worth_iterating(order: int, count: int) -> bool:
+    return order >= max(ITERATED_FROM, COLUMNS_A_VECTOR * count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +68,8 @@ class Correlations:
     @property
     def size(self) -> int:
         return len(self.matrix)
+
+    order = size
 
     @cached_property
     def eigenvalues(self) -> Array:
@@ -93,7 +100,18 @@ class Correlations:
         """Return the leading eigenpairs of diag(scale) R diag(scale). ``near`` are the vectors for a nearby scale."""
         scaled = self.matrix * scale
         scaled *= scale[:, None]
-        return _leading(scaled, count, near)
+        # Where a factor model fits, the other eigenvalues are near 1, so the matrix less I soon loses them.
+        if (
+            near is not None
+            and _worth_iterating(self.order, count)
+            and (found := _iterated(lambda v: scaled @ v - v, near))
+        ):
+            values, vectors = found
+            # The squares of all its other eigenvalues add up to this, so it proves that none of them is larger.
+            others = np.vdot(scaled, scaled) - 2 * scaled.trace() + len(scaled) - values @ values
+            if values[-1] > np.sqrt(abs(others)):
+                return 1 + values, vectors
+        return leading_eigenpairs(scaled, count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,11 +125,25 @@ class WideCorrelations:
     def size(self) -> int:
         return self.root.shape[1]
 
+    @property
+    def order(self) -> int:
+        """That of the matrices which are decomposed."""
+        return len(self.root)
+
     @cached_property
     def eigenvalues(self) -> Array:
         return np.linalg.eigvalsh(self.root @ self.root.T)[::-1]
 
     def scaled_eigenpairs(self, scale: Vector, count: int, near: Matrix | None = None) -> tuple[Vector, Matrix]:
+        def times(vectors: Matrix) -> Matrix:
+            return (pool.times(pool.times(vectors.T * scale, self.root.T), self.root) * scale).T
+
+        # A round takes two products with the root, so iteration pays only from twice the order.
+        if _worth_iterating(self.order // 2, count):
+            found = _iterated(times, self.root[:count].T * scale[:, None] if near is None else near)
+            # By Ostrowski's theorem, no later eigenvalue is above this.
+            if found and found[0][-1] > self.eigenvalues[count] * scale.max() ** 2:
+                return found
         scaled = self.root * scale
         values, left = leading_eigenpairs(scaled @ scaled.T, count)
         return values, scaled.T @ (left / np.sqrt(np.where(values > 0, values, np.inf)))

@@ -4,25 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from isotrope.core.arrays import Matrix, Vector
+from isotrope.core.arrays import Array, Matrix, Vector
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations, leading_eigenpairs
+from isotrope.methods.factors.fit_statistics import degrees_of_freedom
+
+Bounds = tuple[float, float]
 
 # A fit whose loss has stopped changing in float64 counts as converged if its gradient is below this.
 ROUNDING_GRADIENT = 1e-4
 # L-BFGS steps remembered. They cost nothing beside an eigendecomposition, and flat likelihoods need many.
 MEMORY = 30
+# Newton steps, by the Hessian's diagonal, go on while each leaves under this share of the gradient. Then L-BFGS wins.
+NEWTON_GAIN = 0.4
+# The likelihood is flat along a column that has a factor to itself, and Newton's step there would be wild.
+LEAST_CURVATURE = 0.25
+# A uniqueness within this share of the bound is at the bound.
+AT_THE_BOUND = 1e-6
+# Rival maxima come from weak factors that rest on a few columns. In trials, nine in ten fits that had one showed a
+# column with this leverage, and a Heywood case or a last factor less than this many times as strong as the next.
+HIGH_LEVERAGE, WEAK_FACTOR = 0.3, 2.0
+# If this many starts all end at one maximum, the doubt is settled.
+AGREEING_STARTS = 5
+# Further starts stop at this gradient, where losses closer than this are one maximum.
+ROUGH_GRADIENT, SAME_LOSS = 1e-5, 1e-6
 
 
 @dataclass(frozen=True)
 class Limits:
-    """The least uniqueness allowed, and when to stop iterating."""
+    """The least uniqueness allowed, when to stop iterating, and how many starts a doubtful likelihood gets."""
 
     min_uniqueness: float
     tol: float
     max_iter: int
+    n_starts: int = 1
+    seed: int = 0
+
+    def at_bound(self, uniquenesses: Vector) -> Array:
+        return uniquenesses <= self.min_uniqueness * (1 + AT_THE_BOUND)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,34 +55,100 @@ class Extraction:
     uniquenesses: Vector
     n_iter: int
     converged: bool
+    beat_first_start: bool = False
+
+
+class _Point(NamedTuple):
+    """Where a search stands, and the best loadings there."""
+
+    place: Vector
+    loss: float
+    gradient: Vector
+    loadings: Matrix
+
+    def slope(self, bounds: Bounds) -> float:
+        return float(np.abs(np.clip(self.place - self.gradient, *bounds) - self.place).max())
+
+
+class _Likelihood:
+    """The loss as a function of log uniquenesses. Given those, the best loadings are eigenvectors."""
+
+    def __init__(self, correlations: Correlations | WideCorrelations, k: int, limits: Limits) -> None:
+        self.correlations, self.k, self.limits = correlations, k, limits
+        self.bounds = (np.log(limits.min_uniqueness), 0.0)
+        self.vectors: Matrix = np.eye(correlations.size, k)
+
+    def at(self, logs: Vector) -> _Point:
+        unique = np.exp(logs)
+        values, self.vectors = self.correlations.scaled_eigenpairs(unique**-0.5, self.k, self.vectors)
+        excess = np.maximum(values - 1, 0)
+        loss = (logs + 1 / unique).sum() + (np.log1p(excess) - excess).sum()
+        gradient = self.vectors**2 @ excess + 1 - 1 / unique
+        return _Point(logs, loss, gradient, self.vectors * np.sqrt(np.outer(unique, excess)))
+
+    def descend(self, unique: Vector, tol: float) -> tuple[_Point, int]:
+        """Return the minimum below some uniquenesses, and the steps taken. Many columns a factor need only a few."""
+        here, n_iter = self.at(np.clip(np.log(unique), *self.bounds)), 0
+        max_iter = self.limits.max_iter
+        while here.slope(self.bounds) > tol and n_iter < max_iter:
+            curvature = np.maximum((1 - self._leverages()) ** 2, LEAST_CURVATURE)
+            change = np.log(np.maximum(1 - here.gradient / curvature, self.limits.min_uniqueness))
+            there = self.at(np.clip(here.place + change, *self.bounds))
+            if there.slope(self.bounds) > NEWTON_GAIN * here.slope(self.bounds):
+                here, steps = _minimise(self.at, here, self.bounds, tol, max_iter - n_iter)
+                return here, n_iter + steps
+            here, n_iter = there, n_iter + 1
+        return here, n_iter
+
+    def is_doubtful(self, found: _Point) -> bool:
+        """Say whether the maximum just found shows a sign that there may be others."""
+        unique = np.exp(found.place)
+        if degrees_of_freedom(len(unique), self.k) < 0 or self._leverages().max() < HIGH_LEVERAGE:
+            return False
+        last, following = self.correlations.scaled_eigenpairs(unique**-0.5, self.k + 1)[0][-2:] - 1
+        return bool(self.limits.at_bound(unique).any() or last < WEAK_FACTOR * following)
+
+    def better_start(self, to_beat: float) -> Vector | None:
+        """Search from random uniquenesses, and return some beside a minimum that is lower than this loss."""
+        rng, limits = np.random.default_rng(self.limits.seed), self.limits
+        found: list[_Point] = []
+        for tried in range(1, limits.n_starts):
+            if tried == AGREEING_STARTS and all(abs(point.loss - to_beat) <= SAME_LOSS for point in found):
+                break
+            start = rng.uniform(limits.min_uniqueness, 1, self.correlations.size)
+            found.append(self.descend(start, max(limits.tol, ROUGH_GRADIENT))[0])
+        best = min(found, key=lambda point: point.loss, default=None)
+        # Rounding makes the last descent the same, whichever start led there.
+        return np.exp(best.place.round(2)) if best and best.loss < to_beat - SAME_LOSS else None
+
+    def _leverages(self) -> Vector:
+        """Return each column's share in the factors, at the last point."""
+        return np.vecdot(self.vectors, self.vectors)
 
 
 def maximum_likelihood(correlations: Correlations | WideCorrelations, k: int, limits: Limits) -> Extraction:
-    """Maximise the Gaussian likelihood over log uniquenesses. Given those, the best loadings are eigenvectors."""
-    vectors = np.eye(correlations.size, k)
-
-    def profile(logs: Vector) -> tuple[float, Vector, Matrix]:
-        nonlocal vectors
-        unique = np.exp(logs)
-        values, vectors = correlations.scaled_eigenpairs(unique**-0.5, k, vectors)
-        excess = np.maximum(values - 1, 0)
-        loss = np.sum(logs + 1 / unique) + np.sum(np.log1p(excess) - excess)
-        return loss, vectors**2 @ excess + 1 - 1 / unique, vectors * np.sqrt(np.outer(unique, excess))
-
-    start = np.log(_start(correlations, k, limits))
-    fit = _minimise(profile, start, (np.log(limits.min_uniqueness), 0), limits)
-    return replace(fit, uniquenesses=np.exp(fit.uniquenesses))
+    """Maximise the Gaussian likelihood, from random starts too if the first ends in doubt."""
+    likelihood = _Likelihood(correlations, k, limits)
+    best, n_iter = likelihood.descend(_start(correlations, k, limits), limits.tol)
+    first = best.loss
+    start = likelihood.better_start(first) if n_iter < limits.max_iter and likelihood.is_doubtful(best) else None
+    if start is not None:
+        best, n_iter = min((best, n_iter), likelihood.descend(start, limits.tol), key=lambda ended: ended[0].loss)
+    fit = _ended(best, n_iter, likelihood.bounds, limits)
+    return replace(fit, uniquenesses=np.exp(best.place), beat_first_start=bool(best.loss < first - SAME_LOSS))
 
 
 def minimum_residual(correlations: Correlations, k: int, limits: Limits) -> Extraction:
     """Minimise the sum of squared residual correlations."""
 
-    def profile(unique: Vector) -> tuple[float, Vector, Matrix]:
+    def at(unique: Vector) -> _Point:
         loadings = _principal_axes(correlations, unique, k)
         residual = correlations.matrix - loadings @ loadings.T - np.diag(unique)
-        return np.sum(residual**2) / 2, -residual.diagonal(), loadings
+        return _Point(unique, np.vdot(residual, residual) / 2, -residual.diagonal(), loadings)
 
-    return _capped(_minimise(profile, _start(correlations, k, limits), (limits.min_uniqueness, 1), limits))
+    bounds = (limits.min_uniqueness, 1.0)
+    best, n_iter = _minimise(at, at(_start(correlations, k, limits)), bounds, limits.tol, limits.max_iter)
+    return _capped(_ended(best, n_iter, bounds, limits))
 
 
 def principal_axis(correlations: Correlations, k: int, limits: Limits) -> Extraction:
@@ -104,19 +192,27 @@ def _capped(fit: Extraction) -> Extraction:
 
 
 def _minimise(
-    profile: Callable[[Vector], tuple[float, Vector, Matrix]],
-    start: Vector,
-    bounds: tuple[float, float],
-    limits: Limits,
-) -> Extraction:
-    """Minimise a function that gives its loss, gradient and loadings. The argument comes back as `uniquenesses`."""
-    from scipy.optimize import Bounds, minimize
+    at: Callable[[Vector], _Point], start: _Point, bounds: Bounds, tol: float, max_iter: int
+) -> tuple[_Point, int]:
+    """Run L-BFGS-B, and return where it ends and its steps."""
+    from scipy.optimize import minimize
 
-    options = {"gtol": limits.tol, "ftol": 0, "maxiter": limits.max_iter, "maxfun": np.inf, "maxcor": MEMORY}
+    last = start
+
+    def visit(place: Vector) -> tuple[float, Vector]:
+        nonlocal last
+        if not np.array_equal(place, last.place):
+            last = at(place.copy())
+        return last.loss, last.gradient
+
+    options = {"gtol": tol, "ftol": 0, "maxiter": max_iter, "maxfun": np.inf, "maxcor": MEMORY}
     best = minimize(
-        lambda point: profile(point)[:2], start, jac=True, method="L-BFGS-B", bounds=Bounds(*bounds), options=options
+        visit, start.place, jac=True, method="L-BFGS-B", bounds=[bounds] * len(start.place), options=options
     )
-    _, gradient, loadings = profile(best.x)
-    slope = np.abs(np.clip(best.x - gradient, *bounds) - best.x).max()
-    enough = limits.tol if best.nit >= limits.max_iter else max(limits.tol, ROUNDING_GRADIENT)
-    return Extraction(loadings, best.x, max(best.nit, 1), bool(slope <= enough))
+    visit(best.x)
+    return last, best.nit
+
+
+def _ended(point: _Point, n_iter: int, bounds: Bounds, limits: Limits) -> Extraction:
+    enough = limits.tol if n_iter >= limits.max_iter else max(limits.tol, ROUNDING_GRADIENT)
+    return Extraction(point.loadings, point.place, max(n_iter, 1), point.slope(bounds) <= enough)

@@ -11,15 +11,15 @@ from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector
 from isotrope.core.errors import InputError, option
 from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout, listed
+from isotrope.core.memory import require_room
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.request import Cut, Request, is_number
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.polychoric import MOST_LEVELS, PairCounts, TooManyLevels, polychoric
 from isotrope.methods.statistics import moments_of
 from isotrope.passes.variances import block_variances
-from isotrope.solvers.solve import solve
 from isotrope.sources.block import Block
-from isotrope.sources.source import Prepared, Source
+from isotrope.sources.source import Held, Prepared, Source
 
 _STANDARDISE = Request(Cut(), scale=True)
 # A given matrix may be this far from symmetric, or from having correlations within 1: it may have been float32.
@@ -43,10 +43,17 @@ def from_rows(source: Source) -> Observed:
 
 
 def from_wide_rows(source: Source) -> Observed:
-    """Never form a d x d matrix: the principal axes of the standardised rows are a root of it."""
-    spectrum, _ = solve(source, _STANDARDISE)
-    frame = _frame(source.layout, spectrum.frame.centre, spectrum.frame.squares)
-    root = (np.sqrt(spectrum.variances)[:, None] * spectrum.axes)[np.ix_(~spectrum.null, frame.squares > 0)]
+    """Never form a d x d matrix: the standardised rows are a root of it."""
+    block = source.whole()
+    require_room(2 * len(block) * block.width, "Factoring these rows", "Use fewer columns.")
+    moments = Held(block, source.layout).reduce(block_variances)
+    frame, centre = _frame(source.layout, moments.centre, moments.squares), moments.centre
+    varying, root = frame.squares > 0, np.empty((len(block), block.width))
+    rest, lengths = (centre.origin - centre.mean) + centre.shift, np.sqrt(np.where(varying, frame.squares, 1))
+    for piece in block.pieces(centre.mean, FLOAT64, block.step(FLOAT64, 1)):
+        centred = block.fetch(piece.dense) - np.outer(block.fetch(piece.lead), rest)
+        np.divide(centred, lengths, out=root[piece.rows])
+    root = root if varying.all() else root[:, varying]
     return Observed(frame, WideCorrelations(root) if len(root) < root.shape[1] else Correlations(root.T @ root))
 
 

@@ -42,6 +42,11 @@ def doubts(
             f"bound, {option('min_uniqueness', options.min_uniqueness)}. There may be too many factors or too few "
             "rows, or columns that repeat one another."
         )
+    if extraction.beat_first_start:
+        notes.append(
+            "The likelihood has several maxima, which is a sign of too many factors. The highest that was found is "
+            f"given; {option('n_starts', 1)} stops at the first."
+        )
     if empty := np.count_nonzero(~extraction.loadings.any(axis=0)):
         notes.append(f"{empty} factor(s) have nothing left to explain, and their loadings are 0.")
     if not extraction.converged and extraction.n_iter < options.max_iter:

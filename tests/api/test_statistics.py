@@ -117,3 +117,12 @@ def test_merged_moments_equal_those_of_all_the_rows(cuts, offset):
     assert merged.count == 60
     assert_allclose(merged.mean, rows.mean(axis=0), atol=1e-14)
     assert_allclose(merged.covariance(), np.cov(centred(rows).T), atol=1e-13)
+
+
+@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray])
+def test_a_stray_first_row_costs_few_digits(store):
+    rows = 1000 + 1e-3 * np.random.default_rng(0).standard_normal((400_000, 2))
+    rows[0] = -2000
+    exact = (centred(rows) ** 2).sum(axis=0, dtype=np.longdouble).astype(float) / 399_999
+    assert_allclose(iso.var(store(rows)), exact, rtol=1e-10)
+    assert_allclose(iso.cov(store(rows)).diagonal(), exact, rtol=1e-12)

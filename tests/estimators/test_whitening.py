@@ -175,3 +175,11 @@ def test_batches_equal_one_fit(shrinkage, cloud):
 def test_bad_options_are_named(options, cloud):
     with pytest.raises(iso.InputError, match=next(iter(options))):
         iso.Whitening(**options).fit(cloud)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_wide_rows_far_from_zero_are_centred_for_every_part_of_the_map(dtype, any_size):
+    rows = (np.random.default_rng(0).standard_normal((12, 90)) + 500).astype(dtype)
+    values, axes = np.linalg.eigh(np.cov(rows.T))
+    exact = (rows - rows.mean(axis=0, dtype=float)) @ (axes / np.sqrt(values + 0.1) @ axes.T)
+    assert_allclose(iso.Whitening(eps=0.1).fit_transform(rows), exact, atol=1e-4)

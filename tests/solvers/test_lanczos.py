@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from isotrope.solvers.basis import orthonormal
-from isotrope.solvers.lanczos import Search, block_size
+from isotrope.solvers.effort import block_size
+from isotrope.solvers.lanczos import Search
 
 
 @given(known=st.integers(0, 30), count=st.integers(1, 12), rank=st.integers(0, 12), decades=st.integers(0, 18))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -52,8 +52,7 @@ class Gaussian:
         frame, affine = self.frame, self.frame.map_in(self.axes.T)
         rest, bias = block.send(frame.centre.less(affine.origin)), block.send(affine.bias)
         axes, inverse = block.send(self.axes), block.send(1 / self.variances)
-        # Q needs the centred pieces, so they are centred before the product sees them.
-        factor = Factor(block, replace(affine, origin=np.zeros(block.width)), None, SAVING_ONCE, pad=True)
+        factor = Factor(block, affine.factors[0], None, SAVING_ONCE, pad=True)
         for piece in block.pieces(affine.origin, FLOAT64, block.step(FLOAT64, 512)):
             scores = factor.times(piece, None) + bias
             t2 = block.fetch((scores * scores) @ inverse)

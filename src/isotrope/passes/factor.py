@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import aligned
-from isotrope.core.projection import Affine
+from isotrope.core.arrays import Array, aligned
 from isotrope.sources.block import Block, Piece
-from isotrope.sources.buffers import frozen
+from isotrope.sources.buffers import by_column, frozen
 from isotrope.sources.split import Split
 
 # Up to this many vectors, the compiled loop beats BLAS, on rows of at least this many numbers.
@@ -19,38 +18,45 @@ SAVING_ONCE, SAVING_IN_ALL = 40, 250
 
 
 class Factor:
-    """A map's first factor, laid out for the quickest way to multiply one block's pieces by it.
+    """A matrix, laid out for the quickest way to multiply one block's pieces by it.
 
-    ``origin`` is what the pieces should have taken off, and the compiled loop takes off the rest.
+    ``pad`` lets the compiled loop add columns of zeros, up to a whole vector.
     """
 
-    def __init__(self, block: Block, affine: Affine, split: Split | None, saving: float, pad: bool = False) -> None:
-        first, self.origin, self.thin = affine.factors[0], affine.origin, None
-        self.count, dtype = first.shape[1], first.dtype
-        if split:
-            self.thin = aligned(len(split.thin), self.count, dtype, first[split.thin] if len(split.filled) else first)
-            first = first[split.filled]
-        self.compiled = 0 < self.count <= _NARROW and len(first) >= _LONG_ENOUGH and block.suits_loops(saving)
-        if not self.compiled:
-            self.matrix = block.send(first)
-            return
-        from isotrope.kernels.narrow import in_whole_units, products_scratch
+    def __init__(self, block: Block, matrix: Array, split: Split | None, saving: float, pad: bool = False) -> None:
+        self.block, self.split, self.count, dtype = block, split, matrix.shape[1], matrix.dtype
+        filled = len(split.filled) if split else block.width
+        self.compiled = (
+            0 < self.count <= _NARROW
+            and filled >= _LONG_ENOUGH
+            and block.suits_loops(saving)
+            and (split.compiled if split else not by_column(block.read(slice(2))))
+        )
+        if self.compiled and pad:
+            from isotrope.kernels.narrow import in_whole_units
 
-        self.matrix = aligned(len(first), in_whole_units(self.count, dtype) if pad else self.count, dtype)
-        self.matrix[:, : self.count], self.late = first, np.zeros(len(first), dtype)
-        if not split and block.lies_in_rows(dtype):
-            self.origin, self.late = self.late, self.origin
-        self.scratch = products_scratch(self.late)
+            matrix = np.pad(matrix, [(0, 0), (0, in_whole_units(self.count, dtype) - self.count)])
+        if split:
+            self.thin = aligned(len(split.thin), matrix.shape[1], dtype, matrix[split.thin] if filled else matrix)
+            matrix = matrix[split.filled]
+        self.matrix = aligned(filled, matrix.shape[1], dtype, matrix) if self.compiled else block.send(matrix)
+        self.origin = np.zeros(filled, dtype)
+
+    def take_over(self, origin: Array) -> Array:
+        """Have the compiled loop take the origin off, if it can. Return what is left for the pieces to take off."""
+        if self.compiled and not self.split and self.block.lies_in_rows(origin.dtype):
+            self.origin, origin = origin, self.origin
+        return origin
 
     def add_products(self, piece: Piece, image: Any, cross: Any = None) -> None:
         """``image += piece @ factor``, and then ``cross += image.T @ piece`` for the filled columns."""
-        if piece.thin and self.thin is not None:
+        if piece.thin:
             piece.thin.add_product(self.thin, image)
         if self.compiled and piece.dense.flags.c_contiguous:
-            from isotrope.kernels.narrow import add_products
+            from isotrope.kernels.narrow import add_products, products_scratch
 
             part = aligned(0 if cross is None else len(cross), len(self.matrix), image.dtype)
-            add_products(frozen(piece.dense), self.late, self.scratch, self.matrix, image, part)
+            add_products(frozen(piece.dense), self.origin, products_scratch(self.origin), self.matrix, image, part)
             if cross is not None:
                 cross += part
         elif len(self.matrix):
@@ -65,7 +71,7 @@ class Factor:
             self.add_products(piece, image)
             return image[:, : self.count]
         image = times(piece.dense, self.matrix, out)
-        if piece.thin and self.thin is not None:
+        if piece.thin:
             piece.thin.add_product(self.thin, image)
         return image
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, Array, Vector, column_squares, result_dtype
 from isotrope.core.moments import Centre, Moments
+from isotrope.core.projection import SCORING_OFFSET, SOLVING_OFFSET
 from isotrope.sources.block import Block
 from isotrope.sources.split import Split
 
@@ -33,6 +36,16 @@ def mean_squares_about(origin: Vector, sample: Array) -> Vector:
 def is_near_zero(origin: Vector, mean_squares: Vector, reach: float) -> bool:
     """Say whether every column's origin is within ``reach`` standard deviations of zero, and so may be left on."""
     return bool((origin * origin <= reach**2 * mean_squares).all())
+
+
+def uncentred_if_harmless(gather: Callable[[Vector], Moments], origin: Vector, mean_squares: Vector) -> Moments:
+    """Gather float64 moments about zero, which saves a copy of the rows, unless that would cost over a digit or two."""
+    if origin.any() and is_near_zero(origin, mean_squares, SOLVING_OFFSET):
+        found = gather(np.zeros_like(origin))
+        # One stray row in the sample can make a column look far wider than it is.
+        if is_near_zero(found.mean, found.squares / found.count, SCORING_OFFSET):
+            return found
+    return gather(origin)
 
 
 def dithered(origin: Vector, mean_squares: Vector, split: Split | None) -> Vector:

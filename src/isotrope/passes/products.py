@@ -36,9 +36,10 @@ def apply(affine: Affine, block: Block, out: Any) -> None:
     in_place, affine = block.on_host and out.dtype == dtype, affine.cast(dtype)
     plain, work = affine.diagonal is None, affine.factors[0].shape[1] * dtype.itemsize // 4
     split = block.split(work, affine.origin) if plain else None
-    first = Factor(block, affine, split, SAVING_ONCE if plain and not split else 0, pad=True)
+    first = Factor(block, affine.factors[0], split, SAVING_ONCE, pad=True)
+    origin = first.take_over(affine.origin) if plain else affine.origin
     second, bias = block.send(affine.factors[1]) if len(affine.factors) > 1 else None, block.send(affine.bias)
-    for piece in block.pieces(first.origin, dtype, block.step(dtype, _LEAST_ROWS, split), split):
+    for piece in block.pieces(origin, dtype, block.step(dtype, _LEAST_ROWS, split), split):
         target = out[piece.rows] if in_place else None
         image = first.times(piece, target if second is None else None)
         if second is not None:
@@ -88,11 +89,12 @@ def product(affine: Affine, dtype: DType, once: bool, block: Block) -> Product:
     dtype = dtype if block.on_host else FLOAT64
     affine, width = affine.cast(dtype), affine.width
     split = block.split(width * dtype.itemsize // 2, affine.origin) if block.count else None
-    first, bias = Factor(block, affine, split, SAVING_ONCE if once else SAVING_IN_ALL), block.send(affine.bias)
+    first = Factor(block, affine.factors[0], split, SAVING_ONCE if once else SAVING_IN_ALL)
+    bias = block.send(affine.bias)
     cross, sums = block.zeros(width, len(first.matrix)), block.zeros(width)
     gram = block.zeros(*(width, width) if once else (0, 0))
     thin = aligned(len(split.thin) if split else 0, width, dtype)
-    for piece in block.pieces(first.origin, dtype, block.step(dtype, _LEAST_ROWS, split), split):
+    for piece in block.pieces(first.take_over(affine.origin), dtype, block.step(dtype, _LEAST_ROWS, split), split):
         image = piece.lead[:, None] * bias
         first.add_products(piece, image, cross)
         sums += piece.lead @ image

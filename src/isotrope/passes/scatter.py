@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, DType, Vector, result_dtype
 from isotrope.core.moments import Moments
-from isotrope.core.projection import SOLVING_OFFSET
 from isotrope.passes.few import FEW_CELLS, few_moments
 from isotrope.passes.limits import FAINT, SMALL_JOB, float32_rounding, refuse
-from isotrope.passes.origin import dithered, is_near_zero, mean_squares_about, no_moments, origin_of
+from isotrope.passes.origin import (
+    dithered,
+    is_near_zero,
+    mean_squares_about,
+    no_moments,
+    origin_of,
+    uncentred_if_harmless,
+)
 from isotrope.sources.block import Block
 from isotrope.sources.buffers import frozen
 from isotrope.sources.split import Split
@@ -41,37 +48,36 @@ def block_moments(block: Block, careful: bool = False) -> Moments:
     at_once = block.cells <= FEW_CELLS or (len(block) <= block.width and (careful or block.dtype == FLOAT64))
     if at_once and block.is_plain and (few := few_moments(block.values, diagonal=False)):
         return few
-    split = block.split(None)
-    sample = block.sample()
+    split, sample = block.split(None), block.sample()
     origin = origin_of(sample, split)
     mean_squares = mean_squares_about(origin, sample)
-    least, zero = min(8 * block.width, 2**15), np.zeros(block.width)
-    optional = not split and block.width <= _CENTRING_SHOWS and not _suits_loop(block)
-    step = block.step(FLOAT32, least, split)
+    may_skip_centring = not split and block.width <= _CENTRING_SHOWS and not _suits_loop(block)
     if block.on_host and len(block) * block.width**2 > SMALL_JOB:
         try:
             if block.dtype.kind != "f" and block.weights is None:
-                exact = min(step, _EXACT_FLOAT32 / (1.5 * mean_squares.max() + 1))
-                if exact >= _SHORTEST_EXACT:
-                    return _scatter(block, origin, split, FLOAT32, int(exact), ROUNDING[FLOAT64], exact=True)
+                exact_rows = int(_EXACT_FLOAT32 / (1.5 * mean_squares.max() + 1))
+                if exact_rows >= _SHORTEST_EXACT:
+                    return _scatter(block, split, FLOAT32, ROUNDING[FLOAT64], origin, exact_rows)
             elif not careful and result_dtype(block.dtype) == FLOAT32:
                 rounding = float32_rounding(sample)
-                varied = rounding.max() < ROUNDING[FLOAT32]
-                if optional and varied and is_near_zero(origin, mean_squares, _FLOAT32_OFFSET):
-                    return _scatter(block, zero, split, FLOAT32, step, rounding)
-                return _scatter(block, dithered(origin, mean_squares, split), split, FLOAT32, step, rounding)
+                varied = may_skip_centring and rounding.max() < ROUNDING[FLOAT32]
+                skip = varied and is_near_zero(origin, mean_squares, _FLOAT32_OFFSET)
+                moved = np.zeros_like(origin) if skip else dithered(origin, mean_squares, split)
+                return _scatter(block, split, FLOAT32, rounding, moved)
         except _OutOfRange:
             block.check_finite()
-    origin = zero if optional and is_near_zero(origin, mean_squares, SOLVING_OFFSET) else origin
+    gather = partial(_scatter, block, split, FLOAT64, ROUNDING[FLOAT64])
     try:
-        return _scatter(block, origin, split, FLOAT64, block.step(FLOAT64, least, split), ROUNDING[FLOAT64])
+        return uncentred_if_harmless(gather, origin, mean_squares) if may_skip_centring else gather(origin)
     except _OutOfRange:
         refuse(block)
 
 
 def _scatter(
-    block: Block, origin: Vector, split: Split | None, dtype: DType, step: int, rounding: Any, exact: bool = False
+    block: Block, split: Split | None, dtype: DType, rounding: Any, origin: Vector, exact_rows: int = 0
 ) -> Moments:
+    """Sum the products in ``dtype``: without any rounding, if they are integers taken ``exact_rows`` at a time."""
+    exact, step = exact_rows > 0, block.step(dtype, min(8 * block.width, 2**15), split)
     if not split and not exact and (narrow := _narrow_scatter(block, origin, dtype, rounding)):
         return narrow
     width = len(split.filled) if split else block.width
@@ -81,7 +87,7 @@ def _scatter(
         from isotrope.passes.thin import ThinSums
 
         thin = ThinSums(split, dtype)
-    for piece in block.pieces(origin, dtype, step, split):
+    for piece in block.pieces(origin, dtype, min(step, exact_rows or step), split):
         product = piece.dense.T @ piece.dense
         products += product
         sums += piece.lead @ piece.dense

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
-from isotrope.core.arrays import FLOAT64, ROUNDING
+from isotrope.core.arrays import FLOAT64, ROUNDING, Matrix, Vector
 from isotrope.core.moments import Moments
-from isotrope.core.projection import SCORING_OFFSET
 from isotrope.passes.few import FEW_CELLS, few_moments
 from isotrope.passes.limits import FAINT, refuse
-from isotrope.passes.origin import is_near_zero, mean_squares_about, no_moments, origin_of
+from isotrope.passes.origin import mean_squares_about, no_moments, origin_of, uncentred_if_harmless
 from isotrope.sources.block import Block
 from isotrope.sources.buffers import compiles, frozen, has_wide_integers, piece_rows
+from isotrope.sources.split import Split
 
 # What the compiled loop saves on a cell's variance, in BLAS multiply-adds.
 _VARIANCE_SAVING = 60
@@ -28,32 +30,40 @@ def block_variances(block: Block) -> Moments:
         return no_moments(block, block.width)
     if block.cells <= FEW_CELLS and block.is_plain and (few := few_moments(block.values, diagonal=True)):
         return few
-    split = block.split(1)
-    sample = block.sample(_SAMPLE_ROWS)
+    split, sample = block.split(1), block.sample(_SAMPLE_ROWS)
     origin = origin_of(sample, split)
-    filled = split.filled if split else slice(None)
-    sums, squares = np.zeros(block.width), np.zeros(block.width)
     as_stored = block.is_plain and isinstance(block.values, np.ndarray) and compiles(block.dtype)
     if as_stored and block.suits_loops(_VARIANCE_SAVING) and not has_wide_integers(block.dtype, origin):
-        from isotrope.kernels.columns import add_sums_by_column, add_sums_by_row
+        return _checked(block, origin, *_by_loop(block, origin))
+    return uncentred_if_harmless(partial(_by_pieces, block, split), origin, mean_squares_about(origin, sample))
 
-        add_sums = add_sums_by_column if block.values.strides[0] == block.dtype.itemsize else add_sums_by_row
-        for rows in block.steps(piece_rows(block.width, 1, 4096)):
-            part = np.zeros((2, block.width))
-            add_sums(frozen(block.read(rows)), origin, *part)
-            sums += part[0]
-            squares += part[1]
-    else:
-        if not split and is_near_zero(origin, mean_squares_about(origin, sample), SCORING_OFFSET):
-            origin = np.zeros(block.width)
-        thin = np.zeros((2, len(split.thin) if split else 0))
-        for piece in block.pieces(origin, FLOAT64, -(-block.step(FLOAT64, 256, split) // _SMALLER_PIECES), split):
-            sums[filled] += block.fetch(piece.lead @ piece.dense)
-            squares[filled] += block.column_squares(piece.dense)
-            if piece.thin:
-                piece.thin.add_sums(piece.lead, *thin)
-        if split:
-            sums[split.thin], squares[split.thin] = thin
+
+def _by_loop(block: Block, origin: Vector) -> Matrix:
+    from isotrope.kernels.columns import add_sums_by_column, add_sums_by_row
+
+    add_sums = add_sums_by_column if block.values.strides[0] == block.dtype.itemsize else add_sums_by_row
+    total = np.zeros((2, block.width))
+    for rows in block.steps(piece_rows(block.width, 1, 4096)):
+        part = np.zeros_like(total)
+        add_sums(frozen(block.read(rows)), origin, *part)
+        total += part
+    return total
+
+
+def _by_pieces(block: Block, split: Split | None, origin: Vector) -> Moments:
+    sums, squares = np.zeros((2, block.width))
+    filled, thin = split.filled if split else slice(None), np.zeros((2, len(split.thin) if split else 0))
+    for piece in block.pieces(origin, FLOAT64, -(-block.step(FLOAT64, 256, split) // _SMALLER_PIECES), split):
+        sums[filled] += block.fetch(piece.lead @ piece.dense)
+        squares[filled] += block.column_squares(piece.dense)
+        if piece.thin:
+            piece.thin.add_sums(piece.lead, *thin)
+    if split:
+        sums[split.thin], squares[split.thin] = thin
+    return _checked(block, origin, sums, squares)
+
+
+def _checked(block: Block, origin: Vector, sums: Vector, squares: Vector) -> Moments:
     if not np.isfinite(squares).all() or (squares.max() < FAINT[FLOAT64] and sums.any()):
         refuse(block)
     return Moments.from_sums(block.count, origin, sums, squares, ROUNDING[FLOAT64], len(block))

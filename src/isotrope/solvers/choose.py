@@ -11,9 +11,9 @@ from isotrope.core.layout import Layout
 from isotrope.core.memory import DIRECT_COPIES, fits, require_room
 from isotrope.core.request import Request
 from isotrope.passes.factor import SAVING_IN_ALL
+from isotrope.solvers.effort import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
 from isotrope.solvers.eigen import lapack_cost, pass_cost
 from isotrope.solvers.krylov import FIRST_GUESS, sample_stride, takes_small_steps
-from isotrope.solvers.lanczos import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
 from isotrope.sources.source import DENSE, Costs
 from isotrope.sources.split import worth_compiling
 
@@ -64,31 +64,34 @@ def choose(n_rows: int, layout: Layout, request: Request, costs: Costs = DENSE) 
 
     squaring += _HANDLING * order**2
 
-    by_share = cut.by_variance
-    sought = FIRST_GUESS if by_share else count
-    block = block_size(sought)
-    if (by_share or cut.count) and 2 * block < order:
+    if (cut.by_variance or cut.count) and 2 * block_size(cut.count or FIRST_GUESS) < order:
         if not fits(room):
             return [Route("krylov", f"a matrix of order {order:,} would not fit in memory"), _CAREFUL]
-        # A sample shows for little whether the spectrum is steep, so even a slim chance of gain is worth a look.
-        step, needed = block, (_FEWEST_PASSES if sample_stride(n, block, costs) else _USUAL_PASSES) * (1 + unit) / 2
-        usual = usual_passes(sought, TOLERANCES[layout.dtype][0])
-        if takes_small_steps(n, sought, request, costs):
-            step, needed = step_size(sought), usual
-        product = costs.product(layout.dtype) * (1 if worth_compiling(SAVING_IN_ALL * n * d) else _UNCOMPILED)
-        each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + upkeep(sought, step, d)
-        # A direct route has eigenvectors to find too: by LAPACK, or by passes over its own small matrix.
-        # A spectrum that needs more passes here needs as many times more there.
-        passes, saved = (squaring + lapack_cost(order, count)) / each, each - pass_cost(order, count) * usual / needed
-        if saved > 0:
-            passes = min(passes, squaring / saved)
-        if passes > needed * (_SHARE_GAMBLE if by_share else 1):
+        if budget := _iteration_budget(n, layout, request, costs, squaring):
             flat = direct[0]._replace(reason="the spectrum is too flat for iteration to pay")
-            budget = passes * (step + PASS_OVERHEAD)
             return [Route("krylov", "a few components of a large matrix", budget), flat, *direct[1:]]
     what = f"Finding {'all ' if count == order else ''}{count:,} components of {n:,} x {d:,} data"
     require_room(room, what, f"Ask for a few leading ones, as with {option('n_components', 50)}.")
     return direct
+
+
+def _iteration_budget(n: int, layout: Layout, request: Request, costs: Costs, squaring: float) -> float:
+    """Return how many vectors iteration can multiply in a direct route's time, or 0 if that is unlikely to do."""
+    d, sought = layout.width, request.cut.count or FIRST_GUESS
+    order, step, usual = min(n, d), block_size(sought), usual_passes(sought, TOLERANCES[layout.dtype][0])
+    if takes_small_steps(n, sought, request, costs):
+        step, needed = step_size(sought), usual
+    else:  # A sample shows for little whether the spectrum is steep, so even a slim chance of gain is worth a look.
+        needed = (_FEWEST_PASSES if sample_stride(n, step, costs) else _USUAL_PASSES) * (4 + layout.dtype.itemsize) / 8
+    product = costs.product(layout.dtype) * (1 if worth_compiling(SAVING_IN_ALL * n * d) else _UNCOMPILED)
+    each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + upkeep(sought, step, d)
+    # A direct route has eigenvectors to find too: by LAPACK, or by passes over its own small matrix.
+    # A spectrum that needs more passes here needs as many times more there.
+    count = request.cut.count or order
+    passes, saved = (squaring + lapack_cost(order, count)) / each, each - pass_cost(order, count) * usual / needed
+    if saved > 0:
+        passes = min(passes, squaring / saved)
+    return passes * (step + PASS_OVERHEAD) * (passes > needed * (1 if request.cut.count else _SHARE_GAMBLE))
 
 
 def check_one_pass(request: Request) -> None:

@@ -10,7 +10,8 @@ from isotrope.core.arrays import Matrix, Vector
 from isotrope.core.errors import on_command_line
 from isotrope.core.request import Request
 from isotrope.kernels.pool import quiet_blas, single_threaded_blas, times
-from isotrope.solvers.lanczos import PASS_OVERHEAD, Ritz, Search, block_size, step_size, upkeep, usual_passes
+from isotrope.solvers.effort import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
+from isotrope.solvers.lanczos import Ritz, Search
 
 # How far LAPACK's eigenvalues may be off, as a share of the largest.
 _LAPACK_ERROR = 16 * float(np.finfo(float).eps)

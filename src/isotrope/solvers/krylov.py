@@ -19,7 +19,8 @@ from isotrope.kernels.pool import single_threaded_blas
 from isotrope.passes.limits import suits_float32
 from isotrope.passes.products import product
 from isotrope.passes.variances import block_variances
-from isotrope.solvers.lanczos import MOST_BLOCKS, PASS_OVERHEAD, Ritz, Search, block_size, passes_left, step_size
+from isotrope.solvers.effort import MOST_BLOCKS, PASS_OVERHEAD, block_size, passes_left, step_size
+from isotrope.solvers.lanczos import Ritz, Search
 from isotrope.sources.source import Costs, Held, Source
 
 # How many components to look for first when a share is to be reached. The number doubles until it is.
@@ -112,7 +113,7 @@ def solve(source: Source, request: Request, budget: float = math.inf) -> Estimat
     vectors, dtype = np.empty((0, len(varying))), FLOAT32 if suits_float32(frame) else FLOAT64
     while count:
         size = min(block_size(count), int(varying.sum()))
-        require_room(3 * MOST_BLOCKS * size * len(varying), f"Finding {count:,} components", "Ask for fewer.")
+        require_room(2 * MOST_BLOCKS * size * len(varying), f"Finding {count:,} components", "Ask for fewer.")
         start = np.vstack([vectors, rng.standard_normal((size - len(vectors), len(varying))) * varying])
         # Threads that BLAS woke between passes would go on spinning, in the way of ours.
         with single_threaded_blas():

@@ -5,62 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, SupportsInt
+from typing import NamedTuple
 
 import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector
 from isotrope.kernels.pool import times
 from isotrope.solvers.basis import Basis
+from isotrope.solvers.effort import LOOK_COST, MOST_BLOCKS, PASS_OVERHEAD, in_whole_vectors, passes_left, step_size
 
-# The basis restarts from its better half at this many blocks, where keeping it orthogonal stops paying.
-MOST_BLOCKS = 4
 # A basis this small costs next to nothing, and a flat spectrum needs its length.
 _LEAST_ROOM = 128
 # Residuals below this share of the largest value may be the basis's own rounding, which no pass takes out.
 _OWN_ROUNDING = 1e-12
 # Looks without the residual halving, after which it is reported as it stands: down there, and anywhere.
 _PATIENCE_AT_ROUNDING, _PATIENCE = 4, 1000
-# Each pass costs as much as this many more vectors would: the rows are read whatever the block's size.
-PASS_OVERHEAD = 10
-# Chebyshev's bound supposes that the spectrum is dense below the gap, and that no vector finishes early.
-_SHARE_OF_BOUND = 0.65
-# Values within this many error bars may be copies of one. The odds that a copy hides any further off are under 1e-8.
+# Values within this many error bars may be copies of one. Further apart, a missed one shows in the residuals.
 _ALIKE = 30
 # To tell crowded values from copies, residuals are taken down to as little as this share of what is allowed.
 _TIGHTEST = 0.01
-# The eigenproblem within a basis of m vectors, in float32 multiply-adds over m ** 3.
-_LOOK_COST = 25
-# Likewise one entry of a new vector against one of the basis, and the calls into NumPy that a pass makes.
-_ORTHOGONAL_COST, _CALLS = 6, 1e7
-# A search takes about 2.5 count + 6 step products, and PASS_OVERHEAD more a pass. This is near the least of that.
-_STEP_FACTOR = 1.6
-
-
-def block_size(count: int) -> int:
-    """Return a block with spare vectors, which widen the gap that sets the rate."""
-    return _in_whole_vectors(count + max(4, count // 8))
-
-
-def step_size(count: int) -> int:
-    """Return how few random vectors to start from: fewer need fewer products in all, but more passes."""
-    return _in_whole_vectors(_STEP_FACTOR * math.sqrt(count))
-
-
-def usual_passes(count: int, rtol: float) -> float:
-    """Estimate the passes that so few need, where the spectrum falls as a power."""
-    return 2 * count / step_size(count) + 3 - math.log10(rtol)
-
-
-def _in_whole_vectors(count: SupportsInt) -> int:
-    """Round up to fill the processor's vector registers, which costs no more than leaving them part empty."""
-    return -(-int(count) // 8) * 8
-
-
-def upkeep(count: int, step: int, width: int) -> float:
-    """Estimate a pass's work on the basis, in float32 multiply-adds: keeping it orthogonal, and its eigenproblem."""
-    room = MOST_BLOCKS * block_size(count)
-    return _CALLS + step * room * (_ORTHOGONAL_COST * width + _LOOK_COST * room / 2)
 
 
 class Ritz(NamedTuple):
@@ -151,7 +114,7 @@ class Search:
             if not left or idle > (_PATIENCE_AT_ROUNDING if left < _OWN_ROUNDING * abs(values[0]) else _PATIENCE):
                 errors = sizes + np.hypot(within, rounding[: len(sizes)])
                 return Ritz(values[:size], times(leading, basis.vectors[: basis.used]), errors)
-            unfinished = np.argsort(-lag)[: _in_whole_vectors(np.count_nonzero(lag > 1))]
+            unfinished = np.argsort(-lag)[: in_whole_vectors(np.count_nonzero(lag > 1))]
             step = min(len(unfinished), basis.waiting)
             # What is spent is gone either way, so it counts against the budget only once it is half of it.
             ahead = (step + PASS_OVERHEAD) * passes_left(values, count, len(sizes), lag[:count].max())
@@ -171,7 +134,7 @@ class Search:
             basis.grow(self.apply, step)
             spent += step + PASS_OVERHEAD
             step = min(step, basis.waiting)
-            due = basis.used >= least and spent * self.cost >= _LOOK_COST * basis.used**3
+            due = basis.used >= least and spent * self.cost >= LOOK_COST * basis.used**3
             if due or not step or basis.used + step > room:
                 return spent
 
@@ -181,9 +144,3 @@ def _closest(values: Vector, errors: Vector, run: int) -> float:
     runs = np.arange(len(errors) - run + 1)[:, None] + np.arange(run)
     bars = errors[runs].max(axis=1) + np.finfo(float).eps * abs(values[0]) + np.finfo(float).tiny
     return float((np.ptp(values[runs], axis=1) / bars).min(initial=np.inf))
-
-
-def passes_left(values: Vector, count: int, size: int, worst: float) -> float:
-    """Apply Chebyshev's rate to the gap between the last wanted value and the last that the block covers."""
-    gap = values[count - 1] / max(values[size - 1], np.finfo(float).eps * values[0], np.finfo(float).tiny) - 1
-    return _SHARE_OF_BOUND * math.log(worst) / math.acosh(1 + 2 * max(gap, 1e-6))

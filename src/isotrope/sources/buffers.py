@@ -33,6 +33,10 @@ def has_wide_integers(dtype: DType, origin: Array) -> bool:
     return dtype.kind in "iu" and dtype.itemsize == 8 and bool(np.abs(origin).max(initial=0) >= _WIDE_INTEGER)
 
 
+def by_column(values: Array) -> bool:
+    return abs(values.strides[0]) < abs(values.strides[1])
+
+
 def frozen(array: Array) -> Array:
     """Return a read-only view, so that a loop is compiled once for writable and read-only input."""
     view = array.view()
@@ -82,8 +86,7 @@ class Buffers:
         """Return ``values - origin`` in the working type. Where there is nothing to do, that is the input itself."""
         if values.dtype == self.dtype and values.itemsize in values.strides and not origin.any():
             return values
-        by_column = abs(values.strides[0]) < abs(values.strides[1])
-        out = self._take("less", values.size, self.dtype).reshape(values.shape, order="F" if by_column else "C")
+        out = self._take("less", values.size, self.dtype).reshape(values.shape, order="F" if by_column(values) else "C")
         if has_wide_integers(values.dtype, origin):
             low = values & 2047  # What is left has at most 53 bits, so it converts exactly.
             return np.add((values - low) - origin, low, out=out)

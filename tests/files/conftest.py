@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from isotrope.files import chunk, lines, text
+from isotrope.files import chunk, lines
 from isotrope.files.dataset import open_dataset
 from isotrope.files.options import ReadOptions
+from isotrope.files.tables import text
 
 
 class Read:

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from isotrope.core.errors import InputError
-from isotrope.files import regular
-from isotrope.files.table import Table
+from isotrope.files.tables import regular
+from isotrope.files.tables.table import Table
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 

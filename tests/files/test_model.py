@@ -16,8 +16,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 import isotrope as iso
-from isotrope.files import model_archive
-from isotrope.files.model_types import TYPES, VERSION
+from isotrope.files.models import archive as model_archive
+from isotrope.files.models.types import TYPES, VERSION
 from tests.models import KINDS, NEW, ROWS, SAVED, fit, trained_batch_norm
 
 # What each version of the format holds. A released version's entry never changes: see docs/model-format.md.

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import isotrope as iso
-from isotrope.files.model_archive import MAX_JSON_BYTES, MAX_JSON_ITEMS, MAX_MODEL_BYTES
-from isotrope.files.model_types import TYPES, VERSION
+from isotrope.files.models.archive import MAX_JSON_BYTES, MAX_JSON_ITEMS, MAX_MODEL_BYTES
+from isotrope.files.models.types import TYPES, VERSION
 from tests.models import KINDS, NEW, SAVED
 
 AXES = "model.result.spectrum.axes.npy"

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import normalize
 
 import isotrope as iso
-from isotrope.files import onnx as writer
+from isotrope.files.models import onnx as writer
 from tests.models import KINDS, NEW, ROWS, fit
 
 CLOSE = {"float32": {"rtol": 1e-5, "atol": 2e-5}, "float64": {"rtol": 1e-12, "atol": 1e-12}}

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from isotrope.core.errors import InputError
-from isotrope.files import workbook
+from isotrope.files.tables import workbook
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from __future__ import annotations
 from os import PathLike
 from typing import Any
 
-from isotrope.files.onnx import write_onnx
+from isotrope.files.models.onnx import write_onnx
 from isotrope.methods.portable import Portable, model_of
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 import isotrope
 from isotrope.core.errors import InputError
-from isotrope.files.model import Contents, read_model, write_model
-from isotrope.files.model_types import ESTIMATORS
+from isotrope.files.models.file import Contents, read_model, write_model
+from isotrope.files.models.types import ESTIMATORS
 from isotrope.methods.portable import model_of
 from isotrope.nn.layer import BatchNorm
 from isotrope.nn.state import BatchNormState

@@ -121,7 +121,15 @@ def _finder(file: str, header: tuple[str, ...] | None, width: int) -> Callable[[
         # Where headings are numbers themselves, a number that is not among them is a mistake, not a position.
         if name.isdecimal() and 1 <= int(name) <= width and not any(map(str.isdecimal, exact)):
             return int(name) - 1
-        known = f"are {listed(header)}" if header else f"have no names; give a position from 1 to {width}"
-        raise InputError(f'{file} has no column "{name}". Its columns {known}.')
+        if not header:
+            raise InputError(
+                f'{file} has no column "{name}". Its columns have no names; give a position from 1 to {width}.'
+            )
+        from difflib import get_close_matches
+
+        guess = "".join(
+            f' Did you mean "{header[loose[near][0]]}"?' for near in get_close_matches(folded(name), loose, 1, 0.8)
+        )
+        raise InputError(f'{file} has no column "{name}".{guess} Its columns are {listed(header)}.')
 
     return find

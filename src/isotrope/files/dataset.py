@@ -122,7 +122,8 @@ def _open(file: Stored, options: ReadOptions) -> Reader:
     is_parquet, is_workbook = file.magic.startswith(b"PAR1"), file.magic.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0"))
     for name, applies, kind in (("column", is_parquet, "a Parquet file"), ("sheet", is_workbook, "a workbook")):
         if getattr(options, name) is not None and not applies:
-            raise InputError(f"{option(name)} needs {kind}, and {file.name} is not one.")
+            instead = f" To choose columns, use {option('columns')}." * (name == "column")
+            raise InputError(f"{option(name)} needs {kind}, and {file.name} is not one.{instead}")
     if is_idx(file):
         return ArrayReader(idx_array(file), options)
     if is_npy(file):
@@ -132,10 +133,10 @@ def _open(file: Stored, options: ReadOptions) -> Reader:
 
         return ParquetReader(file, options)
     if is_workbook:
-        from isotrope.files.workbook import read_workbook
+        from isotrope.files.tables.workbook import read_workbook
 
         return read_workbook(file, options)
-    from isotrope.files.text import read_text
+    from isotrope.files.tables.text import read_text
 
     return read_text(file, options)
 

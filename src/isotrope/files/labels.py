@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from os import PathLike
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from isotrope.files.stored import Stored
 
 
 def read_labels(path: str | PathLike[str], n_rows: int, encoding: str | None, notes: Notes) -> Array:
+    if str(path) != "-" and not Path(path).exists():
+        raise InputError(f"Cannot read {path}: there is no such file. For a column of labels, use {option('label')}.")
     file = Stored(path)
     if is_idx(file) or is_npy(file):
         array = idx_array(file) if is_idx(file) else npy_array(file)

@@ -9,9 +9,9 @@ from contextlib import suppress
 from itertools import islice
 
 from isotrope.core.errors import InputError
-from isotrope.files.cells import Record, is_number
-from isotrope.files.layout import BODY_ROWS, TOP_ROWS, common_width
 from isotrope.files.limits import MAX_TABLE_COLUMNS, check_columns
+from isotrope.files.tables.cells import Record, is_number
+from isotrope.files.tables.layout import BODY_ROWS, TOP_ROWS, common_width
 
 # In order of preference: the earlier a mark, the less likely it is to be part of a cell. A space stands for any run.
 SEPARATORS = "\t;|, "

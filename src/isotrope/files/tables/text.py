@@ -9,14 +9,15 @@ from itertools import chain, pairwise
 from isotrope.core.arrays import FLOAT64
 from isotrope.core.errors import InputError, option
 from isotrope.files.ahead import ahead
-from isotrope.files.cells import Record, filled
 from isotrope.files.chunk import Chunk, Reader
-from isotrope.files.dialect import find_separator, open_quote, split_records
 from isotrope.files.limits import MAX_LINE_BYTES
 from isotrope.files.lines import HEAD_BYTES, LINE_END, Lines, count_lines, decode
 from isotrope.files.options import ReadOptions
 from isotrope.files.stored import Stored
-from isotrope.files.table import TELLING_CELLS, HeldReader, Pass, Table
+from isotrope.files.tables.cells import Record, filled
+from isotrope.files.tables.dialect import find_separator, open_quote, split_records
+from isotrope.files.tables.rows import HeldReader, Pass
+from isotrope.files.tables.table import TELLING_CELLS, Table
 
 # The fewest lines that show the layout of a wide file.
 HEAD_LINES = 24
@@ -82,7 +83,7 @@ class TextReader:
         self.image_shape: tuple[int, ...] | None = None
 
     def chunks(self) -> Iterator[Chunk]:
-        from isotrope.files.regular import read_regular
+        from isotrope.files.tables.regular import read_regular
 
         table, rows = self._table, Pass(self._table)
         blocks = _Blocks(self._lines, self._separator, table.top_line)
@@ -94,7 +95,7 @@ class TextReader:
 
     def _later_cells(self, first_line: int, width: int, blank: list[int]) -> dict[int, list[str]]:
         """Search the file for the first filled cells of some columns, so that none is set aside in error."""
-        from isotrope.files.regular import all_missing
+        from isotrope.files.tables.regular import all_missing
 
         found: dict[int, list[str]] = {}
         blocks = _Blocks(self._lines, self._separator, first_line)

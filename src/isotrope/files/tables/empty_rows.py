@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from isotrope.files.cells import Record
 from isotrope.files.chunk import Chunk
 from isotrope.files.notes import Notes
+from isotrope.files.tables.cells import Record
 
 _NOTE = "Skipped {count} empty row{s} inside the data of {first}. To keep a row as missing values, write NA in it."
 

@@ -16,13 +16,14 @@ from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError, option
 from isotrope.core.layout import listed
 from isotrope.files.arrow import matrix
-from isotrope.files.cells import Record
 from isotrope.files.chunk import CHUNK_BYTES
 from isotrope.files.columns import folded
 from isotrope.files.limits import MAX_SHEET_CELLS, MAX_SHEET_COLUMNS, MAX_WORKBOOK_BYTES, check_columns
 from isotrope.files.options import ReadOptions
 from isotrope.files.stored import Stored
-from isotrope.files.table import HeldReader, Table
+from isotrope.files.tables.cells import Record
+from isotrope.files.tables.rows import HeldReader
+from isotrope.files.tables.table import Table
 from isotrope.kernels import pool
 
 # The address of a cell that has content. One that is merely formatted closes its own tag, and costs nothing.
@@ -112,7 +113,7 @@ def _check_size(file: Stored) -> None:
     try:
         with zipfile.ZipFile(file.path) as archive:
             if "xl/workbook.xml" not in archive.namelist():
-                raise _unreadable(file, "it is another kind of zip file")
+                raise _other_zip(file, archive.namelist())
             if max(file.size, sum(part.file_size for part in archive.infolist())) > MAX_WORKBOOK_BYTES:
                 limit = f"{MAX_WORKBOOK_BYTES >> 20} MB"
                 raise InputError(f"{file.name} unpacks to more than the limit of {limit}. Save the sheet as CSV.")
@@ -139,6 +140,14 @@ def _check_extent(file: Stored, xml: IO[bytes]) -> None:
                 f"{MAX_SHEET_CELLS:,} cells. Clear any stray cells far from the table, or save the sheet as CSV."
             )
         rest = piece[-LONGEST_TAG:]
+
+
+def _other_zip(file: Stored, names: list[str]) -> InputError:
+    if "model.json" in names:
+        return InputError(f"{file.name} is a saved model, not data. To use it: isotrope apply {file.name} FILE -o OUT")
+    return InputError(
+        f"{file.name} is a zip archive of {listed(names)}, not a workbook. Unpack the file that you need."
+    )
 
 
 def _unreadable(file: Stored, why: str) -> InputError:

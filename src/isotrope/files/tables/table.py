@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice, repeat
 
@@ -13,16 +13,16 @@ import numpy as np
 from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError, option
 from isotrope.core.layout import listed
-from isotrope.files.cells import Record, common_unit, decimal_mark, filled, holds_numbers, number, plain_numbers
-from isotrope.files.chunk import Chunk, rows_per_chunk
+from isotrope.files.chunk import Chunk
 from isotrope.files.columns import EMPTY, distinct_names, numbers_rows, select
-from isotrope.files.empty_rows import EmptyRows
-from isotrope.files.layout import find_layout, foot_start
 from isotrope.files.lines import check_decoded
 from isotrope.files.notes import Notes
 from isotrope.files.options import ReadOptions
-from isotrope.files.rounding import EXACT_WHOLE, huge_columns, rounding_note
-from isotrope.files.totals import Captions, Totals
+from isotrope.files.rounding import huge_columns, rounding_note
+from isotrope.files.tables.cells import Record, common_unit, decimal_mark, filled, holds_numbers, number, plain_numbers
+from isotrope.files.tables.foot import foot_start
+from isotrope.files.tables.layout import find_layout
+from isotrope.files.tables.totals import Captions
 
 # A column's kind is judged on about this many cells of the table, which takes some 20 ms.
 SAMPLE_CELLS = 20_000
@@ -54,7 +54,7 @@ class Table:
         self.file, self.word, self._points_may_group = file, word, points_may_group
         layout = find_layout(file, word, head, options.header)
         self.width, self.notes, self._headings = layout.width, Notes(*layout.notes), layout.headings
-        self._head = data = head[layout.start :]
+        self.head = data = head[layout.start :]
         if not data:
             raise InputError(f"{file} has no rows of data.")
         self.first_line = self.top_line = data[0].line
@@ -107,14 +107,6 @@ class Table:
         lines = np.array([record.line for record in records], np.int64)
         captions = [[cells[at] if at < len(cells) else "" for _, cells in records] for at in self.captions]
         return Chunk(values, ids, labels, self.file, lines), captions
-
-    def without_foot(self, records: Sequence[Record]) -> Sequence[Record]:
-        """Leave out the totals and notes that end a file's last records, and say so."""
-        end = foot_start(records, self.width, self._head)
-        for line, cells in records[end:]:
-            shown = " ".join(" ".join(cells).split())[:40]
-            self.notes.add(f'Skipped {self.word} {line} of {self.file}, below the data: "{shown}".')
-        return records[:end]
 
     def note_rounding(self, values: Array) -> None:
         for column in huge_columns(values):
@@ -177,45 +169,3 @@ class Table:
 
     def _place(self, record: Record, at: int) -> str:
         return f'{self.file}, {self.word} {record.line}, column "{self.selection.name(at)}"'
-
-
-class Pass:
-    """One pass over a table's rows, in order, which leaves out those that are not data."""
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self._empty = EmptyRows(table.word, table.width, table.notes)
-        self._totals = Totals(table.word, len(table.selection.values), table.notes)
-
-    def of_records(self, records: Iterable[Record], last: bool) -> Chunk:
-        rows = self._empty.without(records)
-        return self.of_numbers(*self._table.chunk(self._table.without_foot(rows) if last else rows), last)
-
-    def of_numbers(self, chunk: Chunk, captions: Captions, last: bool = False) -> Chunk:
-        chunk = self._totals.without(chunk, captions, last)
-        self._empty.note_above(chunk)
-        return chunk
-
-
-class HeldReader:
-    """A table that is read at once and held in memory."""
-
-    def __init__(self, table: Table, records: Sequence[Record]) -> None:
-        self._chunk = chunk = Pass(table).of_records((row for row in records if row.line >= table.top_line), last=True)
-        self.selection, self.notes = table.selection, table.notes
-        if (np.abs(chunk.values) >= EXACT_WHOLE).any():
-            try:
-                lines = dict(records)
-                whole = [[int(lines[line][at]) for at in self.selection.values] for line in chunk.row_numbers]
-                self._chunk = replace(chunk, values=np.array(whole, np.int64))
-            except (ValueError, OverflowError):
-                table.note_rounding(chunk.values)
-        self._chunk.values.flags.writeable = False
-        self.dtype = self._chunk.values.dtype
-        self.estimated_rows = len(chunk)
-        self.n_rows: int | None = len(chunk)
-        self.image_shape: tuple[int, ...] | None = None
-
-    def chunks(self) -> Iterator[Chunk]:
-        size = rows_per_chunk(len(self.selection.values), self.dtype.itemsize)
-        return (self._chunk[start : start + size] for start in range(0, len(self._chunk), size))

@@ -15,8 +15,8 @@ from isotrope.core.arrays import FLOAT32, FLOAT64
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.projection import Affine
-from isotrope.files.model_archive import Damaged
-from isotrope.files.model_types import ESTIMATORS
+from isotrope.files.models.archive import Damaged
+from isotrope.files.models.types import ESTIMATORS
 from isotrope.methods.gaps import POLICIES, Gaps
 from isotrope.methods.model import Model
 from isotrope.methods.shrinkage import FOLDS, Folds

@@ -12,12 +12,12 @@ import pyarrow.csv
 from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError
 from isotrope.files.arrow import matrix
-from isotrope.files.cells import MISSING
 from isotrope.files.chunk import Chunk
-from isotrope.files.dialect import split_records
 from isotrope.files.lines import decode
-from isotrope.files.table import Table
-from isotrope.files.totals import Captions
+from isotrope.files.tables.cells import MISSING
+from isotrope.files.tables.dialect import split_records
+from isotrope.files.tables.table import Table
+from isotrope.files.tables.totals import Captions
 
 NULLS = sorted({spelling for word in MISSING for spelling in (word, word.upper(), word.title())})
 # pyarrow's threads take a piece each. It pays for each column of each piece, so wide tables get larger pieces.

@@ -16,9 +16,9 @@ import numpy as np
 from isotrope import __version__
 from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError
-from isotrope.files.model_archive import Archive, Damaged, open_archive, write_archive
-from isotrope.files.model_checks import Lengths, check_model
-from isotrope.files.model_types import TYPES, VERSION
+from isotrope.files.models.archive import Archive, Damaged, open_archive, write_archive
+from isotrope.files.models.checks import Lengths, check_model
+from isotrope.files.models.types import TYPES, VERSION
 from isotrope.methods.model import Model
 from isotrope.nn.state import BatchNormState
 

@@ -85,6 +85,11 @@ def is_word(cell: str) -> bool:
     return reading(cell) is None
 
 
+def is_comment(cells: list[str]) -> bool:
+    """Say whether a row is a comment or a code fence. An ID such as #12 is neither."""
+    return cells[0] == "#" or cells[0].startswith(("# ", "##", "```", "\x1a"))
+
+
 def filled(records: Iterable[Record], columns: Sequence[int]) -> dict[int, list[str]]:
     """Return the cells that are not missing, for each of some ascending columns that has any."""
     found: dict[int, list[str]] = {}

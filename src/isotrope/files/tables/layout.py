@@ -1,16 +1,15 @@
-"""Where the table lies among the rows of a text file or sheet: what is above it, its header, and what is below."""
+"""Where the table begins among the rows of a text file or sheet: what is above it, and its header."""
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from isotrope.core.errors import InputError, on_command_line, option
-from isotrope.files.cells import Record, holds_numbers, is_number, is_word, reading
 from isotrope.files.limits import MAX_TABLE_COLUMNS, check_columns
+from isotrope.files.tables.cells import Record, holds_numbers, is_comment, is_number, is_word, reading
 
 # Instruments write up to a few hundred lines of settings above their readings.
 TOP_ROWS = 400
@@ -23,15 +22,6 @@ USUAL_ROWS = 10
 # One row of data in 60 runs one way by chance across this many columns. Beside a name, rising whole ones need three.
 ORDERED_COLUMNS = 5
 YEARS = frozenset(range(1800, 2101))
-# Totals, means and a few lines of notes.
-FOOT_ROWS = 20
-SUMMARY = re.compile(
-    r"((grand|sub|overall) ?)?(totals?|sum|mean|average|median|st\.? ?dev)\W*|totals?\b.*:|"
-    r"summe|gesamt|totale|totaal|итого|合计|总计|合計",
-    re.I,
-)
-# These are also codes of places and products, so they make a summary only below another.
-SPREADS = ("sd", "std", "se")
 
 
 @dataclass(frozen=True)
@@ -59,7 +49,7 @@ def find_layout(file: str, word: str, records: Sequence[Record], header: bool | 
         if header or _names_are_numbers(file, word, top[start:], numeric):
             at, start = start, start + 1
             notes += [] if header else [f"Took the numbers in {word} {top[at].line} of {file} as column names."]
-        elif start and top[start - 1].line + 1 == top[start].line and not _is_comment(top[start - 1].cells):
+        elif start and top[start - 1].line + 1 == top[start].line and not is_comment(top[start - 1].cells):
             # Words right above the data may be a header that does not fit, which is refused below.
             at = start - 1
     if skipped := [line for index, (line, _) in enumerate(top[:start]) if index != at]:
@@ -102,10 +92,10 @@ def _header_and_start(
         return sum(test(cells[at]) for at in numeric if at < len(cells))
 
     def is_data(cells: list[str]) -> bool:
-        return len(cells) >= used and 2 * count(is_number, cells) > len(numeric) and not _is_comment(cells)
+        return len(cells) >= used and 2 * count(is_number, cells) > len(numeric) and not is_comment(cells)
 
     def is_wordy(cells: list[str]) -> bool:
-        fits = len(_uncommented(cells, used)) == used if _is_comment(cells) else len(cells) >= used - 1
+        fits = len(_uncommented(cells, used)) == used if is_comment(cells) else len(cells) >= used - 1
         return fits and 2 * (words := count(is_word, cells)) >= len(numeric) and words > count(is_number, cells)
 
     def variety(at: int) -> tuple[bool, int]:
@@ -124,18 +114,13 @@ def _header_and_start(
     return at, start
 
 
-def _is_comment(cells: list[str]) -> bool:
-    """Say whether a row is a comment or a code fence. An ID such as #12 is neither."""
-    return cells[0] == "#" or cells[0].startswith(("# ", "##", "```", "\x1a"))
-
-
 def _no_header() -> str:
     return option("no_header") if on_command_line() else option("header", False)
 
 
 def _is_remark(cells: list[str]) -> bool:
     """Say whether a row above a table with no header is a title or a comment, not a row with gaps."""
-    return _is_comment(cells) or all(is_word(cell) for cell in cells if cell.strip())
+    return is_comment(cells) or all(is_word(cell) for cell in cells if cell.strip())
 
 
 def _is_units(cells: list[str], numeric: list[int]) -> bool:
@@ -205,22 +190,3 @@ def _alone_in_order(first: list[float], rows: list[list[str]], over: list[int]) 
         return values == sorted(set(values), reverse=not rising)
 
     return 2 * sum(map(is_alike, rows)) < len(rows)
-
-
-def foot_start(records: Sequence[Record], width: int, sample: Sequence[Record]) -> int:
-    """Return the index among a file's last records where totals and notes begin."""
-    end = len(records)
-    while end > max(0, len(records) - FOOT_ROWS):
-        line, cells = records[end - 1]
-        at, first = next(((at, cell.strip()) for at, cell in enumerate(cells) if cell.strip()), (0, ""))
-        alone = width > 1 and is_word(first) and sum(bool(cell.strip()) for cell in cells) == 1
-        note = alone and (len(cells) < width or line > records[end - 2].line + 1 or ":" in first or first[0] in "*#")
-        above = records[end - 2].cells[at : at + 1] if first.lower() in SPREADS else []
-        summary = width > 1 and any(SUMMARY.fullmatch(cell.strip()) for cell in [first, *above])
-        # A word that labels other rows too is a category, not a total.
-        summary = summary and not any(row[at : at + 1] == [cells[at]] for other, row in sample if other != line)
-        comment = _is_comment(cells) and not (len(cells) == width and any(map(is_number, cells)))
-        if not (note or summary or comment):
-            break
-        end -= 1
-    return end

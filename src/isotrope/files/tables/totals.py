@@ -9,8 +9,8 @@ import numpy as np
 
 from isotrope.core.arrays import Array, Vector
 from isotrope.files.chunk import Chunk
-from isotrope.files.layout import SUMMARY
 from isotrope.files.notes import Notes
+from isotrope.files.tables.foot import SUMMARY
 
 # The cells of a chunk in each of the columns that could say "Total".
 Captions = Sequence[Sequence[str]]

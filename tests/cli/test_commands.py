@@ -33,6 +33,29 @@ def test_the_headline_job_without_scikit_learn_or_numba():
     assert printed.endswith("set()\n")
 
 
+@pytest.mark.parametrize(
+    ("slip", "said"),
+    [
+        ("--labels state", "For a column of labels, use --label."),
+        ("--column Murder,Rape", "use --columns."),
+        ("--drop Asault", 'Did you mean "Assault"?'),
+        ("--save scores.csv", "-o writes the scores"),
+        ("model.npz", "isotrope apply model.npz"),
+    ],
+)
+def test_a_slip_is_shown_its_remedy(slip, said, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "Wrote model.npz." in isotrope("pca", DATA / "usarrests.csv", "--save", "model.npz").stderr
+    result = isotrope("pca", DATA / "usarrests.csv", *slip.split())
+    assert result.exit_code
+    assert said in result.stderr
+
+
+@pytest.mark.parametrize(("share", "count"), [("1%", 1), ("95%", 3), ("100%", 4)])
+def test_a_share_may_be_a_percentage(share, count):
+    assert f"-> {count} in" in isotrope("pca", DATA / "usarrests.csv", "--scale", "-k", share).stdout
+
+
 def test_json_and_scores_match_r(expected, tmp_path):
     r = expected["prcomp"]["usarrests"]
     result = isotrope(

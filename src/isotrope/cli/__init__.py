@@ -18,6 +18,12 @@ from isotrope.core.errors import InputError, IsotropeWarning, command_line
 
 # Each is a module here that holds a `command`, and imports what it works with only when it runs.
 COMMANDS = ("pca", "whiten", "fa", "ica", "cov", "apply", "export")
+_EXAMPLES = """\b
+For example:
+  isotrope pca table.csv --scale --label species --report table.html
+  isotrope pca train.npy -k 0.95 -o scores.csv --save model.npz
+  isotrope apply model.npz new.npy -o new_scores.csv
+"""
 
 
 @contextmanager
@@ -38,9 +44,6 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
-
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with command_line(), _interruptible(), warnings.catch_warnings():
@@ -59,9 +62,15 @@ class _Commands(click.Group):
             raise click.ClickException("Out of memory. Ask for fewer components, or fewer columns.") from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands, epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(__version__, prog_name="isotrope")
 def main() -> None:
     """Exact, fast PCA, whitening, factor analysis and ICA of files of any size."""
     # Python would sweep every imported module for cycles on its way out, which takes a tenth of a small job.
     atexit.register(gc.freeze)
+
+
+for _name in COMMANDS:
+    main.add_command(importlib.import_module(f"{__name__}.{_name}").command, _name)

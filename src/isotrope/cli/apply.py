@@ -12,8 +12,7 @@ from isotrope.cli import options
 @click.command()
 @click.argument("model")
 @click.option("-o", "--output", metavar="FILE", required=True, help="Write .csv, .tsv, .npy, .parquet, or - for CSV.")
-@click.option("--inverse", is_flag=True, help="Rebuild rows from their scores.")
-@click.option("--l2", is_flag=True, help="Scale each row that is written to length 1. A zero row stays zero.")
+@options.mapping
 @click.option(
     "--missing",
     type=click.Choice(["error", "drop", "mean", "em"], case_sensitive=False),
@@ -25,7 +24,3 @@ def command(**given: Any) -> None:
     from isotrope.cli.applying import run
 
     run(given)
-
-
-# There is no fit for a cluster to do.
-command.params = [parameter for parameter in command.params if parameter.name != "scheduler"]

@@ -11,11 +11,12 @@ from isotrope.cli.fitting import write_results
 from isotrope.cli.inputs import check_outputs, options_from
 from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError, option
-from isotrope.files.model import read_fitted
-from isotrope.files.model_columns import open_columns
+from isotrope.files.models.columns import open_columns
+from isotrope.files.models.file import read_fitted
 from isotrope.files.options import ReadOptions
 from isotrope.files.source import Files
 from isotrope.methods.gaps import Gaps
+from isotrope.methods.ica.analysis import Sources
 from isotrope.methods.model import Model
 from isotrope.methods.portable import scale_to_unit_length, zero_floor
 from isotrope.sources.block import Block
@@ -25,7 +26,8 @@ from isotrope.sources.source import RowFunction
 
 def run(given: dict[str, Any]) -> None:
     check_outputs(given, given["output"])
-    model, inverse = _with_policy(read_fitted(given["model"]), given["missing"]), given["inverse"]
+    inverse = given["inverse"]
+    model = _with_policy(saved_model(given["model"], given["exclude"], inverse), given["missing"])
     taken, written = [model.layout.labels, model.output_names][:: -1 if inverse else 1]
     named = inverse or model.layout.names is not None
     files = Files(open_columns(given["files"], options_from(ReadOptions, given), taken, named), progress)
@@ -39,6 +41,17 @@ def run(given: dict[str, Any]) -> None:
     note(*files.dataset.notes)
     if given["output"] != "-":
         note(f"Wrote {files.n_rows or files.estimated_rows:,} x {width:,} to {given['output']}.")
+
+
+def saved_model(path: str, exclude: tuple[int, ...] | None, inverse: bool) -> Model[Any]:
+    model = read_fitted(path)
+    if exclude is None:
+        return model
+    if not isinstance(model.result, Sources):
+        raise InputError(f"--exclude removes ICA's sources, and {path} is not an ICA model. --drop leaves out columns.")
+    if inverse:
+        raise InputError("--exclude takes rows and gives rows, so there are no scores for --inverse to start from.")
+    return replace(model, result=model.result.excluding(exclude))
 
 
 def _with_policy(model: Model[Any], policy: str | None) -> Model[Any]:

@@ -13,6 +13,7 @@ from isotrope.cli import options
 @click.option("--corr", is_flag=True, help="Give the correlations.")
 @options.ddof
 @options.reading
+@options.scheduler
 @options.missing
 @click.option("-o", "--output", metavar="FILE", help="Write the matrix: .csv, .tsv, .npy or .parquet.")
 @options.as_json

@@ -11,13 +11,7 @@ from isotrope.cli import options
 
 @click.command()
 @options.count('The number of factors. By default, what "parallel" analysis keeps.')
-@click.option(
-    "--method",
-    type=click.Choice(["ml", "minres", "paf"], case_sensitive=False),
-    default="ml",
-    show_default=True,
-    help="Maximum likelihood, minimum residual or principal axis.",
-)
+@options.choice("--method", "ml", "minres", "paf", help="Maximum likelihood, minimum residual or principal axis.")
 @click.option(
     "--rotation",
     type=click.Choice(["varimax", "quartimax", "promax", "oblimin", "geomin"], case_sensitive=False),
@@ -27,24 +21,11 @@ from isotrope.cli import options
 @click.option(
     "--n-starts", type=int, default=20, show_default=True, help="Starts for the rotation, and for a doubtful fit."
 )
-@click.option(
-    "--scores",
-    type=click.Choice(["regression", "bartlett"], case_sensitive=False),
-    default="regression",
-    show_default=True,
-    help="The kind of scores that -o writes.",
-)
-@click.option(
-    "--correlation",
-    type=click.Choice(["pearson", "polychoric"], case_sensitive=False),
-    default="pearson",
-    show_default=True,
-    help="Polychoric correlations suit rating scales.",
-)
+@options.choice("--scores", "regression", "bartlett", help="The kind of scores that -o writes.")
+@options.choice("--correlation", "pearson", "polychoric", help="Polychoric correlations suit rating scales.")
 @click.option("--n-obs", type=int, metavar="N", help="FILE is the covariance or correlation matrix of N rows.")
 @click.option("--min-uniqueness", type=float, default=0.005, show_default=True, help="Where a Heywood case stops.")
-@click.option("--tol", type=float, default=1e-6, show_default=True, help="The gradient that counts as converged.")
-@click.option("--max-iter", type=int, default=10_000, show_default=True, help="Give up after this many steps.")
+@options.stopping(max_iter=10_000)
 @options.seed
 @options.fitting
 def command(**given: Any) -> None:

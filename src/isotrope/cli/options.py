@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -32,32 +33,62 @@ def _names(context: click.Context, parameter: click.Parameter, given: tuple[str,
 
 
 def _count(context: click.Context, parameter: click.Parameter, text: str | None) -> int | float | str | None:
-    for kind in (int, float):
-        try:
-            return None if text is None else kind(text)
-        except ValueError:
-            continue
+    if text is None:
+        return None
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        return float(text.removesuffix("%") + "e-2" if text.endswith("%") else text)
     return text
+
+
+def _indices(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    try:
+        return None if text is None else tuple(int(part.strip().removeprefix("IC")) for part in text.split(",") if part)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list of components such as 0,3.") from None
 
 
 def count(help: str) -> Decorator:
     return click.option("-k", "--n-components", callback=_count, metavar="K", help=help)
 
 
+def stopping(max_iter: int) -> Decorator:
+    return _together(
+        click.option("--tol", default=1e-6, show_default=True, help="The gradient that counts as converged."),
+        click.option("--max-iter", default=max_iter, show_default=True, help="Give up after this many steps."),
+    )
+
+
+def choice(name: str, *choices: str, help: str | None = None) -> Decorator:
+    """Offer one of some words, of which the first is the default."""
+    kind = click.Choice(choices, case_sensitive=False)
+    return click.option(name, type=kind, default=choices[0], show_default=True, help=help)
+
+
 ddof = click.option("--ddof", type=float, default=1, help="Variances divide by n - ddof.  [default: 1]")
-solver = click.option(
-    "--solver",
-    type=click.Choice(["auto", "covariance", "gram", "krylov", "qr"]),
-    default="auto",
-    help="Changes only the speed.",
+solver = choice("--solver", "auto", "covariance", "gram", "krylov", "qr", help="Changes only the speed.")
+seed = click.option(
+    "--seed", "random_state", type=click.IntRange(0), default=0, metavar="N", help="Seeds any random start."
 )
-seed = click.option("--seed", "random_state", type=click.IntRange(0), default=0, help="Seeds any random start.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
-missing = click.option(
-    "--missing",
-    type=click.Choice(["error", "drop", "mean", "em"], case_sensitive=False),
-    default="error",
-    help="Refuse empty cells, drop their rows, or fill them in.",
+missing = choice(
+    "--missing", "error", "drop", "mean", "em", help="Refuse empty cells, drop their rows, or fill them in."
+)
+exclude = click.option(
+    "--exclude",
+    callback=_indices,
+    metavar="0,3",
+    help="Give the rows without these ICA sources, in place of the sources.",
+)
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Fit on this Dask cluster, whose workers see the same paths."
+)
+
+mapping = _together(
+    click.option("--inverse", is_flag=True, help="Rebuild rows from their scores."),
+    click.option("--l2", is_flag=True, help="Scale each row that comes out to length 1. A zero row stays zero."),
+    exclude,
 )
 
 reading = _together(
@@ -75,11 +106,11 @@ reading = _together(
     click.option("--encoding", help="The text encoding."),
     click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
     click.option("--device", help="Multiply on this torch device, such as cuda."),
-    click.option("--scheduler", metavar="ADDRESS", help="Fit on this Dask cluster, whose workers see the same paths."),
 )
 
 fitting = _together(
     reading,
+    scheduler,
     missing,
     click.option("-o", "--output", metavar="FILE", help="Write the scores: .csv, .tsv, .npy, .parquet, or - for CSV."),
     click.option("--save", metavar="MODEL", help="Write the model, for `isotrope apply` and `iso.load`."),

@@ -10,12 +10,7 @@ from isotrope.cli import options
 
 
 @click.command()
-@click.option(
-    "--method",
-    type=click.Choice(["zca", "pca", "cholesky", "zca-cor", "pca-cor"], case_sensitive=False),
-    default="zca",
-    show_default=True,
-)
+@options.choice("--method", "zca", "pca", "cholesky", "zca-cor", "pca-cor", help="zca stays closest to the input.")
 @options.count("Reduce to a count (50) or a share of the variance (0.95).")
 @click.option("--eps", type=float, default=0.0, help="Add this to every variance.")
 @click.option("--power", type=float, default=0.5, help="From 0, which does nothing, to 0.5, which whitens fully.")

@@ -101,6 +101,18 @@ def test_a_share_beside_a_dominant_column_does_not_make_iteration_find_everythin
     assert max(sought) < 64
 
 
+@pytest.mark.parametrize("solver", ["auto", "covariance", "krylov"])
+@pytest.mark.parametrize("tail", [0, 0.02], ids=["as guessed", "more than guessed"])
+def test_a_share_of_many_columns_keeps_the_exact_count(tail, solver):
+    spreads = np.maximum(np.arange(1, 1101) ** -1.0, tail * np.linspace(1, 0.5, 1100) * (np.arange(1100) < 150))
+    rows = np.random.default_rng(0).standard_normal((1200, 1100)) * spreads
+    variances = np.linalg.eigvalsh(np.cov(rows.T))[::-1]
+    fitted = iso.PCA(0.98, solver=solver).fit(rows)
+    assert fitted.n_components_ == np.searchsorted(variances.cumsum(), 0.98 * variances.sum()) + 1
+    assert_contract(fitted.explained_variance_**0.5, variances**0.5, "float64")
+    assert_allclose(fitted.noise_variance_, variances[fitted.n_components_ :].mean())
+
+
 @pytest.mark.parametrize("center", [False, True])
 @pytest.mark.parametrize(("outlier", "offset"), [(1e4, 0), (1, 0.2), (1, 30), (1, 1e4)])
 def test_iteration_ends_when_asked_for_more_than_the_rank(outlier, offset, center):

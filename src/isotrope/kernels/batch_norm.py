@@ -19,7 +19,7 @@ from isotrope.kernels.batch_norm_intrinsics import MOST_LANES, READS_HALVES
 from isotrope.kernels.batch_norm_rows import CENTRE, GAP, OFFSET, SCALE, SUMS, TABLE_ROWS, VARIANCE
 from isotrope.kernels.batch_norm_steps import PLAN, PLAN_TYPE
 from isotrope.kernels.batch_norm_team import LARGE_JOB, STEPS, perform, team
-from isotrope.kernels.jit import kernel
+from isotrope.kernels.jit import bare_kernel, kernel
 
 # Values in a tile: enough to hide its set-up. Tiles are as wide as they can be, since memory is quickest read in order.
 TILE = 2**16
@@ -92,9 +92,8 @@ def _address(step: Any, *dtypes: DType | None) -> int:
 def _entry(function: Any, batches: tuple[DType, ...], rest: tuple[Any, ...]) -> Any:
     """Compile a pass, which sees its batches as bits. What is returned does not check its arguments' types.
 
-    Numba's checks and reference counts would cost as much as the pass over a small batch does.
+    Numba's checks would cost as much as the pass over a small batch does.
     """
-    function.targetoptions["_nrt"] = False
     bits = (from_dtype(np.dtype(f"u{dtype.itemsize}"))[::1] for dtype in batches)
     return function.compile((types.int64[::1], types.int64, types.int64[:, ::1], types.int64[::1], _ROWS, *bits, *rest))
 
@@ -166,7 +165,7 @@ def _checksum(bits: Array) -> Any:
     return total
 
 
-@kernel
+@bare_kernel
 def _forward(
     board: Array, threads: int, rounds: Array, plan: Array, table: Array, x: Array, y: Array, count: int, weight: float,
     gamma: Array, beta: Array, mean: Array, var: Array,
@@ -186,7 +185,7 @@ def _forward(
     return not failed, _checksum(x)
 
 
-@kernel
+@bare_kernel
 def _backward(
     board: Array, threads: int, rounds: Array, plan: Array, scratch: Array, x: Array, dy: Array, dx: Array, table: Array
 ) -> tuple[bool, int]:

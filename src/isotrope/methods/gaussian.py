@@ -12,7 +12,7 @@ import numpy as np
 from isotrope.core.arrays import FLOAT64, Matrix, Vector
 from isotrope.core.frame import Frame
 from isotrope.core.memory import require_room
-from isotrope.passes.factor import SAVING_ONCE, Factor
+from isotrope.passes.factor import Factor
 from isotrope.passes.limits import refuse
 from isotrope.sources.block import Block
 
@@ -52,7 +52,7 @@ class Gaussian:
         frame, affine = self.frame, self.frame.map_in(self.axes.T)
         rest, bias = block.send(frame.centre.less(affine.origin)), block.send(affine.bias)
         axes, inverse = block.send(self.axes), block.send(1 / self.variances)
-        factor = Factor(block, affine.factors[0], None, SAVING_ONCE, pad=True)
+        factor = Factor(block, affine.factors[0], None, pad=True)
         for piece in block.pieces(affine.origin, FLOAT64, block.step(FLOAT64, 512)):
             scores = factor.times(piece, None) + bias
             t2 = block.fetch((scores * scores) @ inverse)

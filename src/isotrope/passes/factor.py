@@ -13,8 +13,8 @@ from isotrope.sources.split import Split
 
 # Up to this many vectors, the compiled loop beats BLAS, on rows of at least this many numbers.
 _NARROW, _LONG_ENOUGH = 64, 24
-# What it saves on a cell, in BLAS multiply-adds: in one pass, and over all the passes of an iteration.
-SAVING_ONCE, SAVING_IN_ALL = 40, 250
+# What it saves on a cell, in BLAS multiply-adds.
+LOOP_SAVING = 40
 
 
 class Factor:
@@ -23,13 +23,13 @@ class Factor:
     ``pad`` lets the compiled loop add columns of zeros, up to a whole vector.
     """
 
-    def __init__(self, block: Block, matrix: Array, split: Split | None, saving: float, pad: bool = False) -> None:
+    def __init__(self, block: Block, matrix: Array, split: Split | None, pad: bool = False) -> None:
         self.block, self.split, self.count, dtype = block, split, matrix.shape[1], matrix.dtype
         filled = len(split.filled) if split else block.width
         self.compiled = (
             0 < self.count <= _NARROW
             and filled >= _LONG_ENOUGH
-            and block.suits_loops(saving)
+            and block.suits_loops(LOOP_SAVING)
             and (split.compiled if split else not by_column(block.read(slice(2))))
         )
         if self.compiled and pad:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,15 @@ from isotrope.core.arrays import (
     result_dtype,
 )
 from isotrope.core.projection import Affine
-from isotrope.passes.factor import SAVING_IN_ALL, SAVING_ONCE, Factor, times
+from isotrope.passes.factor import Factor, times
 from isotrope.passes.limits import refuse
 from isotrope.sources.block import Block
 from isotrope.sources.buffers import add_to_rows
 
 # BLAS repacks the matrix for every piece, which stops showing at about this many rows.
 _LEAST_ROWS = 768
+# An iteration has at least about this many passes in which to earn back the loading of compiled loops.
+ITERATION_PASSES = 8
 
 
 @np.errstate(all="ignore")
@@ -36,7 +38,7 @@ def apply(affine: Affine, block: Block, out: Any) -> None:
     in_place, affine = block.on_host and out.dtype == dtype, affine.cast(dtype)
     plain, work = affine.diagonal is None, affine.factors[0].shape[1] * dtype.itemsize // 4
     split = block.split(work, affine.origin) if plain else None
-    first = Factor(block, affine.factors[0], split, SAVING_ONCE, pad=True)
+    first = Factor(block, affine.factors[0], split, pad=True)
     origin = first.take_over(affine.origin) if plain else affine.origin
     second, bias = block.send(affine.factors[1]) if len(affine.factors) > 1 else None, block.send(affine.bias)
     for piece in block.pieces(origin, dtype, block.step(dtype, _LEAST_ROWS, split), split):
@@ -88,8 +90,9 @@ def product(affine: Affine, dtype: DType, once: bool, block: Block) -> Product:
     """
     dtype = dtype if block.on_host else FLOAT64
     affine, width = affine.cast(dtype), affine.width
+    block = block if once else replace(block, job_rows=ITERATION_PASSES * block.job_rows)
     split = block.split(width * dtype.itemsize // 2, affine.origin) if block.count else None
-    first = Factor(block, affine.factors[0], split, SAVING_ONCE if once else SAVING_IN_ALL)
+    first = Factor(block, affine.factors[0], split)
     bias = block.send(affine.bias)
     cross, sums = block.zeros(width, len(first.matrix)), block.zeros(width)
     gram = block.zeros(*(width, width) if once else (0, 0))

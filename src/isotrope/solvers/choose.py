@@ -10,10 +10,12 @@ from isotrope.core.frame import TOLERANCES
 from isotrope.core.layout import Layout
 from isotrope.core.memory import DIRECT_COPIES, fits, require_room
 from isotrope.core.request import Request
-from isotrope.passes.factor import SAVING_IN_ALL
+from isotrope.passes.factor import LOOP_SAVING
+from isotrope.passes.products import ITERATION_PASSES
 from isotrope.solvers.effort import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
 from isotrope.solvers.eigen import lapack_cost, pass_cost
-from isotrope.solvers.krylov import FIRST_GUESS, sample_stride, takes_small_steps
+from isotrope.solvers.krylov import sample_stride, takes_small_steps
+from isotrope.solvers.shares import FIRST_GUESS
 from isotrope.sources.source import DENSE, Costs
 from isotrope.sources.split import worth_compiling
 
@@ -22,7 +24,7 @@ _FEWEST_PASSES, _USUAL_PASSES = 5.5, 6
 # Allocating, centring and merging one entry of a direct route's matrix.
 _HANDLING = 1200
 # A share may need any number of components, so iterating has to promise this many times more.
-_SHARE_GAMBLE = 8
+_SHARE_GAMBLE = 3
 # How much slower narrow products are in a job too small for the compiled loops.
 _UNCOMPILED = 2
 # Below this cost, any route takes a few milliseconds, and the one that keeps its moments is the most useful.
@@ -79,16 +81,16 @@ def _iteration_budget(n: int, layout: Layout, request: Request, costs: Costs, sq
     """Return how many vectors iteration can multiply in a direct route's time, or 0 if that is unlikely to do."""
     d, sought = layout.width, request.cut.count or FIRST_GUESS
     order, step, usual = min(n, d), block_size(sought), usual_passes(sought, TOLERANCES[layout.dtype][0])
-    if takes_small_steps(n, sought, request, costs):
+    if request.cut.count and takes_small_steps(n, sought, costs):
         step, needed = step_size(sought), usual
     else:  # A sample shows for little whether the spectrum is steep, so even a slim chance of gain is worth a look.
         needed = (_FEWEST_PASSES if sample_stride(n, step, costs) else _USUAL_PASSES) * (4 + layout.dtype.itemsize) / 8
-    product = costs.product(layout.dtype) * (1 if worth_compiling(SAVING_IN_ALL * n * d) else _UNCOMPILED)
+    compiled = worth_compiling(ITERATION_PASSES * LOOP_SAVING * n * d)
+    product = costs.product(layout.dtype) * (1 if compiled else _UNCOMPILED)
     each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + upkeep(sought, step, d)
     # A direct route has eigenvectors to find too: by LAPACK, or by passes over its own small matrix.
     # A spectrum that needs more passes here needs as many times more there.
-    count = request.cut.count or order
-    passes, saved = (squaring + lapack_cost(order, count)) / each, each - pass_cost(order, count) * usual / needed
+    passes, saved = (squaring + lapack_cost(order, sought)) / each, each - pass_cost(order, sought) * usual / needed
     if saved > 0:
         passes = min(passes, squaring / saved)
     return passes * (step + PASS_OVERHEAD) * (passes > needed * (1 if request.cut.count else _SHARE_GAMBLE))

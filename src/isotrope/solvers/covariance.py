@@ -7,16 +7,17 @@ from functools import partial
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, add_outer
+from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, Matrix, Vector, add_outer
 from isotrope.core.estimate import Estimate, rank_limit, wants_all
 from isotrope.core.frame import TOLERANCES, Frame
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Moments
-from isotrope.core.request import Request
+from isotrope.core.request import Cut, Request
 from isotrope.passes.limits import SMALL_JOB
 from isotrope.passes.scatter import block_moments
-from isotrope.solvers.eigen import eigenpairs
+from isotrope.solvers.eigen import count_for_share, eigenpairs
 from isotrope.solvers.graded import graded_pairs
+from isotrope.solvers.lanczos import Ritz
 from isotrope.solvers.polish import polished
 from isotrope.sources.source import Source
 
@@ -90,13 +91,7 @@ def from_moments(
     if graded or _needs_regrading(frame, request):
         found = graded_pairs(scatter, noise)
     else:
-        found = eigenpairs(
-            scatter,
-            noise,
-            limit if whole else min(request.cut.count or limit, limit),
-            TOLERANCES[layout.dtype][0],
-            request,
-        )
+        found = _leading_pairs(scatter, noise, limit, layout, replace(request, cut=Cut()) if whole else request)
     values, axes, errors = found.first(limit)
     estimate = Estimate(frame, request, values, errors, axes, len(values) == limit, moments)
     if len(varying) == layout.width:
@@ -104,3 +99,13 @@ def from_moments(
     wide = np.zeros((len(axes), layout.width))
     wide[:, varying] = axes
     return replace(estimate, axes=wide)
+
+
+def _leading_pairs(scatter: Matrix, noise: Vector, limit: int, layout: Layout, request: Request) -> Ritz:
+    """Return as many pairs as the request keeps, or more."""
+    cut, rtol = request.cut, TOLERANCES[layout.dtype][0]
+    if cut.share and cut.by_variance and (count := count_for_share(scatter, cut.share, rtol, request.seed)) < limit:
+        found = eigenpairs(scatter, noise, count, rtol, request)
+        if (found.values - found.errors).sum() > cut.share * scatter.trace():
+            return found
+    return eigenpairs(scatter, noise, min(cut.count or limit, limit), rtol, request)

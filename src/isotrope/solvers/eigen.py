@@ -12,6 +12,7 @@ from isotrope.core.request import Request
 from isotrope.kernels.pool import quiet_blas, single_threaded_blas, times
 from isotrope.solvers.effort import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
 from isotrope.solvers.lanczos import Ritz, Search
+from isotrope.solvers.shares import FIRST_GUESS, likely_count
 
 # How far LAPACK's eigenvalues may be off, as a share of the largest.
 _LAPACK_ERROR = 16 * float(np.finfo(float).eps)
@@ -23,6 +24,8 @@ _ITERATION_COST = 2.0
 _FEW_FROM, _FEW_FROM_IN_COMMAND = 128, 1500
 # Below this order, LAPACK finds all the vectors as quickly on one thread.
 _THREADS_HELP_FROM = 400
+# From this order, guessing the count that a share needs takes under a twentieth of LAPACK's time.
+_GUESSED_FROM = 1024
 
 
 def lapack_cost(order: int, count: int) -> float:
@@ -41,13 +44,26 @@ def eigenpairs(matrix: Matrix, noise: Vector, count: int, rtol: float, request: 
     return Ritz(values, vectors, errors + (vectors * vectors) @ noise + _LAPACK_ERROR * values[:1])
 
 
+def count_for_share(matrix: Matrix, share: float, rtol: float, seed: int) -> int:
+    """Return how many pairs to ask for first: as many as should reach the share, if iteration would find them."""
+    order = len(matrix)
+    if order < _GUESSED_FROM:
+        return order
+    start = np.random.default_rng(seed).standard_normal((block_size(FIRST_GUESS), order))
+    count = likely_count(lambda rows: times(rows, matrix), start, matrix.trace(), share)
+    return count if _affordable_passes(order, count, rtol) else order
+
+
+def _affordable_passes(order: int, count: int, rtol: float) -> float:
+    """Return how many passes iteration can make in LAPACK's time, or 0 if that is unlikely to do."""
+    passes = lapack_cost(order, count) / pass_cost(order, count) if count and order >= _FEW_FROM else 0
+    return passes if passes and passes >= usual_passes(count, rtol) else 0
+
+
 def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | None:
     """Return None where LAPACK would be quicker."""
     order = len(matrix)
-    if not count or order < _FEW_FROM:
-        return None
-    passes = lapack_cost(order, count) / pass_cost(order, count)
-    if passes < usual_passes(count, rtol):
+    if not (passes := _affordable_passes(order, count, rtol)):
         return None
     search = Search(
         lambda rows: times(rows, matrix),

@@ -21,10 +21,11 @@ from isotrope.passes.products import product
 from isotrope.passes.variances import block_variances
 from isotrope.solvers.effort import MOST_BLOCKS, PASS_OVERHEAD, block_size, passes_left, step_size
 from isotrope.solvers.lanczos import Ritz, Search
+from isotrope.solvers.shares import FIRST_GUESS, likely_count
 from isotrope.sources.source import Costs, Held, Source
 
-# How many components to look for first when a share is to be reached. The number doubles until it is.
-FIRST_GUESS = 24
+# About how many vectors are multiplied for each component of a share, and the most components to look for at first.
+_PRODUCTS_A_COMPONENT, _BOLDEST_GUESS = 8, 200
 # The rounding in a product, as a share of the largest eigenvalue. float64 can afford a wider margin.
 _NOISE = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-50}
 # An eigenvalue may be off by twice rtol. The residual gets this much, and measured rounding the rest.
@@ -96,11 +97,11 @@ def sample_stride(n_rows: int, size: int, costs: Costs) -> int:
     return stride if stride >= _SHORTEST_STRIDE and not costs.rereading else 0
 
 
-def takes_small_steps(n_rows: int, count: int, request: Request, costs: Costs) -> bool:
-    """Say whether to start from a few random vectors. That needs many passes, and a count that is known."""
+def takes_small_steps(n_rows: int, count: int, costs: Costs) -> bool:
+    """Say whether to start from a few random vectors, which needs the fewest products but many passes."""
     size = block_size(count)
     sampled = sample_stride(n_rows, size, costs) and size <= _WIDEST_FROM_SAMPLE * step_size(count)
-    return not (request.cut.by_variance or costs.rereading or sampled)
+    return not (costs.rereading or sampled)
 
 
 def solve(source: Source, request: Request, budget: float = math.inf) -> Estimate | None:
@@ -108,25 +109,34 @@ def solve(source: Source, request: Request, budget: float = math.inf) -> Estimat
     scatter = _Scatter(source, request)
     frame, limit = scatter.frame, rank_limit(scatter.frame, request)
     rng, varying = np.random.default_rng(request.seed), frame.squares > 0
-    by_share = request.cut.by_variance
-    count = min(FIRST_GUESS if by_share else request.cut.count or limit, limit)
+    share = request.cut.share if request.cut.by_variance else None
+    count = min(FIRST_GUESS if share else request.cut.count or limit, limit)
     vectors, dtype = np.empty((0, len(varying))), FLOAT32 if suits_float32(frame) else FLOAT64
-    while count:
+
+    def random_start() -> Matrix:
         size = min(block_size(count), int(varying.sum()))
         require_room(2 * MOST_BLOCKS * size * len(varying), f"Finding {count:,} components", "Ask for fewer.")
-        start = np.vstack([vectors, rng.standard_normal((size - len(vectors), len(varying))) * varying])
+        return np.vstack([vectors, rng.standard_normal((size - len(vectors), len(varying))) * varying])
+
+    if share and count < limit:
+        likely = likely_count(partial(scatter.times, dtype), random_start(), frame.total, share)
+        if _PRODUCTS_A_COMPONENT * likely > budget:
+            return None
+        # With no other route to fall back on, a wild guess must not decide how much memory is asked for.
+        count = min(likely, limit, _BOLDEST_GUESS if budget == math.inf else likely)
+    while count:
         # Threads that BLAS woke between passes would go on spinning, in the way of ours.
         with single_threaded_blas():
-            begun = start if len(vectors) else scatter.head_start(start, count, dtype, budget)
-            small_steps = not len(vectors) and takes_small_steps(frame.centre.rows, count, request, scatter.costs)
-            found = None if begun is None else _leading(scatter, begun, count, dtype, budget, small_steps)
+            start = random_start() if len(vectors) else scatter.head_start(random_start(), count, dtype, budget)
+            small_steps = not len(vectors) and takes_small_steps(frame.centre.rows, count, scatter.costs)
+            found = None if start is None else _leading(scatter, start, count, dtype, budget, small_steps)
         if found is None:
             return None
         values, vectors, errors = found
         estimate = Estimate(frame, request, values[:count], errors[:count], vectors[:count], count == limit)
-        short = by_share and count < limit and request.cut.reached(estimate.bounds[0], frame.total) > count
+        short = share and count < limit and request.cut.reached(estimate.bounds[0], frame.total) > count
         if short and (dtype == FLOAT64 or not estimate.doubtful().any()):
-            count = min(2 * count, limit)
+            count, vectors = min(2 * count, limit), vectors[:0] if small_steps else vectors
         elif dtype == FLOAT64:
             return _unless_beyond_reach(estimate)
         elif not short and estimate.is_settled():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from isotrope.sources.split import Split
 
 # Up to this many vectors, the compiled loop beats BLAS, on rows of at least this many numbers.
 _NARROW, _LONG_ENOUGH = 64, 24
-# What it saves on a cell, in BLAS multiply-adds.
-LOOP_SAVING = 40
+# What it saves on a byte of the rows, in BLAS multiply-adds.
+LOOP_SAVING = 10
 
 
 class Factor:
@@ -29,13 +30,14 @@ class Factor:
         self.compiled = (
             0 < self.count <= _NARROW
             and filled >= _LONG_ENOUGH
-            and block.suits_loops(LOOP_SAVING)
+            and block.suits_loops(LOOP_SAVING * dtype.itemsize)
             and (split.compiled if split else not by_column(block.read(slice(2))))
         )
         if self.compiled and pad:
             from isotrope.kernels.narrow import in_whole_units
 
-            matrix = np.pad(matrix, [(0, 0), (0, in_whole_units(self.count, dtype) - self.count)])
+            if spare := in_whole_units(self.count, dtype) - self.count:
+                matrix = np.hstack([matrix, np.zeros((len(matrix), spare), dtype)])
         if split:
             self.thin = aligned(len(split.thin), matrix.shape[1], dtype, matrix[split.thin] if filled else matrix)
             matrix = matrix[split.filled]
@@ -48,15 +50,21 @@ class Factor:
             self.origin, origin = origin, self.origin
         return origin
 
+    @cached_property
+    def _scratch(self) -> Array:
+        from isotrope.kernels.narrow import products_scratch
+
+        return products_scratch(self.origin)
+
     def add_products(self, piece: Piece, image: Any, cross: Any = None) -> None:
         """``image += piece @ factor``, and then ``cross += image.T @ piece`` for the filled columns."""
         if piece.thin:
             piece.thin.add_product(self.thin, image)
         if self.compiled and piece.dense.flags.c_contiguous:
-            from isotrope.kernels.narrow import add_products, products_scratch
+            from isotrope.kernels.narrow import add_products
 
             part = aligned(0 if cross is None else len(cross), len(self.matrix), image.dtype)
-            add_products(frozen(piece.dense), self.origin, products_scratch(self.origin), self.matrix, image, part)
+            add_products(frozen(piece.dense), self.origin, self._scratch, self.matrix, image, part)
             if cross is not None:
                 cross += part
         elif len(self.matrix):

@@ -85,7 +85,7 @@ def _iteration_budget(n: int, layout: Layout, request: Request, costs: Costs, sq
         step, needed = step_size(sought), usual
     else:  # A sample shows for little whether the spectrum is steep, so even a slim chance of gain is worth a look.
         needed = (_FEWEST_PASSES if sample_stride(n, step, costs) else _USUAL_PASSES) * (4 + layout.dtype.itemsize) / 8
-    compiled = worth_compiling(ITERATION_PASSES * LOOP_SAVING * n * d)
+    compiled = worth_compiling(ITERATION_PASSES * LOOP_SAVING * n * d * layout.dtype.itemsize)
     product = costs.product(layout.dtype) * (1 if compiled else _UNCOMPILED)
     each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + upkeep(sought, step, d)
     # A direct route has eigenvectors to find too: by LAPACK, or by passes over its own small matrix.

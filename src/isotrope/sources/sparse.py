@@ -61,7 +61,7 @@ class SparseRows:
 
     @property
     def indptr(self) -> Array:
-        return np.asarray(self.matrix.rows.indptr[self.span.start : self.span.stop + 1])
+        return np.asarray(self.matrix.rows.indptr[self.span.start : self.span.start + len(self.span) + 1])
 
     def __getitem__(self, index: Any) -> SparseRows:
         if isinstance(index, slice) and index.step in (None, 1):
@@ -73,7 +73,11 @@ class SparseRows:
     def stored(self) -> Any:
         """Return the rows as a SciPy matrix, which must not be changed."""
         rows = self.matrix.rows
-        return rows if len(self.span) == rows.shape[0] else rows[self.span.start : self.span.stop]
+        if len(self.span) == rows.shape[0]:
+            return rows
+        indptr = self.indptr
+        entries = slice(indptr[0], indptr[-1])  # SciPy's own slicing would test each entry's column.
+        return type(rows)((rows.data[entries], rows.indices[entries], indptr - indptr[0]), self.shape)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.asarray(self.stored().toarray())

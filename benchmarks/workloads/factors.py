@@ -42,3 +42,26 @@ def factor_analysis():
         peers[f"sklearn iterated_power={steps}"] = lambda steps=steps: FactorAnalysis(k, iterated_power=steps).fit(rows)
     best = loss(ours())
     return Contest(ours, peers, check, lambda model: loss(model) < best + PEER_SHORTFALL)
+
+
+@workload("17a", "Factor analysis with varimax, 1,000 x 30 float64, 5 factors")
+def questionnaire():
+    from sklearn.decomposition import FactorAnalysis
+
+    n, d, k = 1000, 30, 5
+    rng = np.random.default_rng(0)
+    loadings = np.eye(k)[np.arange(d) % k] * rng.uniform(0.5, 0.8, (d, 1))
+    rows = rng.standard_normal((n, k)) @ loadings.T + rng.standard_normal((n, d)) * (1 - loadings.max(1) ** 2) ** 0.5
+
+    def recovers(model):
+        found = np.abs(model.components_.T)
+        return np.abs(found[:, found[:k].argmax(axis=1)] - loadings).max() < 0.15
+
+    def check(model):
+        assert recovers(model)
+
+    peers = {
+        f"sklearn {solver}": lambda solver=solver: FactorAnalysis(k, rotation="varimax", svd_method=solver).fit(rows)
+        for solver in ("randomized", "lapack")
+    }
+    return Contest(lambda: iso.FactorAnalysis(k, rotation="varimax").fit(rows), peers, check, recovers)

@@ -13,19 +13,29 @@ from isotrope.files.writers import write_rows
 
 
 @workload("25", "Read a 200 MB CSV file, 260,000 x 64, in blocks", floor=1 / 1.3)
-def large_csv():
+def long_csv():
+    return reading(260_000, 64, block_size=2**20)
+
+
+@workload("25a", "Read a 50 MB CSV file, 100 x 40,000")
+def wide_csv():
+    # pyarrow pays for each column of each block, so it does best with few blocks.
+    return reading(100, 40_000, block_size=2**25)
+
+
+def reading(n, d, block_size):
     import pyarrow.csv
 
     folder = tempfile.TemporaryDirectory()
     path = Path(folder.name, "rows.csv")
-    rows = synthetic(260_000, 64)
+    rows = synthetic(n, d)
     write_rows(path, [Chunk(rows)], [f"x{at}" for at in range(rows.shape[1])])
 
     def ours():
         return sum(len(chunk) for chunk in open_dataset([path]).chunks())
 
     def streamed():
-        return sum(len(batch) for batch in pyarrow.csv.open_csv(path))
+        return sum(len(batch) for batch in pyarrow.csv.open_csv(path, pyarrow.csv.ReadOptions(block_size=block_size)))
 
     def check(count):
         values = np.vstack([chunk.values for chunk in open_dataset([path]).chunks()])

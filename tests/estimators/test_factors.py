@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import isotrope as iso
 from isotrope import FactorAnalysis, InputError, IsotropeWarning
 from tests.oracles import table
+from tests.stores import REREADABLE
 
 HEYWOOD = np.array([[1, 0.85, 0.75], [0.85, 1, 0.45], [0.75, 0.45, 1]])
 
@@ -146,6 +147,26 @@ def test_a_heywood_case_stops_at_the_bound_and_is_named(method):
     assert "Heywood" in fitted.summary()
     if method == "ml":
         assert_allclose(fitted.uniquenesses_[1:], [0.28, 0.44], atol=0.005)
+
+
+@pytest.mark.parametrize("store", REREADABLE)
+def test_wide_rows_give_what_their_covariance_gives(store):
+    rows = two_factors(20, 120) * np.r_[0, np.geomspace(1e-3, 1e3, 119)] + 1e4
+    with pytest.warns(IsotropeWarning, match="constant column"):
+        wide, whole = (
+            FactorAnalysis(2).fit(REREADABLE[store](rows)),
+            FactorAnalysis(2).fit_covariance(np.cov(rows.T), 20),
+        )
+    assert_allclose(wide.loadings_, whole.loadings_, atol=1e-5)
+
+
+def test_a_higher_maximum_is_noted():
+    rng = np.random.default_rng(19)
+    rows = rng.standard_normal((150, 1)) + rng.standard_normal((150, 9))
+    with pytest.warns(IsotropeWarning) as raised:
+        first, best = (FactorAnalysis(2, n_starts=n_starts).fit(rows) for n_starts in (1, 20))
+    assert best.chi2_ < first.chi2_
+    assert sum("several maxima" in str(warning.message) for warning in raised) == 1
 
 
 def test_wide_rows_never_meet_a_d_by_d_matrix():

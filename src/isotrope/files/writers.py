@@ -28,8 +28,8 @@ Part = tuple[list[Sequence[str]], Array]
 # What a spreadsheet would run as a formula. A signed number, or a sign alone, is harmless.
 FORMULA = re.compile(r"(?![+-]+$|[+-][\d.]+([eE][+-]?\d+)?$)\s*[=+\-@]")
 _SIGN_FIRST = re.compile(r"\n[^\S\n]*[=+\-@]")
-# Spelling this many numbers takes a few milliseconds, which is worth a thread.
-_CELLS_A_THREAD = 2**15
+# A thread spells a megabyte or two of text at a time, and enough rows to spread pyarrow's cost for each column.
+_CELLS_A_THREAD, _ROWS_A_THREAD = 2**16, 256
 
 
 def check_writable(path: str | PathLike[str]) -> None:
@@ -103,8 +103,10 @@ def _write_delimited(separator: str, stream: BinaryIO, header: Sequence[str], pa
 
     for texts, values in parts:
         batch = _batch(header, list(map(_inert, texts)), values)
-        shares = pool.spans(len(batch), min(pool.thread_count(), values.size // _CELLS_A_THREAD))
-        stream.writelines(pool.run(spelled, [batch[rows] for rows in shares]))
+        step, threads = max(_CELLS_A_THREAD // len(header), _ROWS_A_THREAD), pool.thread_count()
+        shares = [batch[start : start + step] for start in range(0, len(batch), step)]
+        for start in range(0, len(shares), threads):
+            stream.writelines(pool.run(spelled, shares[start : start + threads]))
 
 
 def _write_parquet(stream: BinaryIO, header: Sequence[str], parts: Iterator[Part]) -> None:

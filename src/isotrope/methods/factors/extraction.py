@@ -27,6 +27,8 @@ AT_THE_BOUND = 1e-6
 # Rival maxima come from weak factors that rest on a few columns. In trials, nine in ten fits that had one showed a
 # column with this leverage, and a Heywood case or a last factor less than this many times as strong as the next.
 HIGH_LEVERAGE, WEAK_FACTOR = 0.3, 2.0
+# Past this many columns further starts take seconds, and no trial found a rival.
+MOST_COLUMNS = 100
 # If this many starts all end at one maximum, the doubt is settled.
 AGREEING_STARTS = 5
 # Further starts stop at this gradient, where losses closer than this are one maximum.
@@ -101,9 +103,10 @@ class _Likelihood:
         return here, n_iter
 
     def is_doubtful(self, found: _Point) -> bool:
-        """Say whether the maximum just found shows a sign that there may be others."""
+        """Say whether the maximum just found shows a sign of others, and they are worth seeking."""
         unique = np.exp(found.place)
-        if degrees_of_freedom(len(unique), self.k) < 0 or self._leverages().max() < HIGH_LEVERAGE:
+        d = len(unique)
+        if d > MOST_COLUMNS or degrees_of_freedom(d, self.k) < 0 or self._leverages().max() < HIGH_LEVERAGE:
             return False
         last, following = self.correlations.scaled_eigenpairs(unique**-0.5, self.k + 1)[0][-2:] - 1
         return bool(self.limits.at_bound(unique).any() or last < WEAK_FACTOR * following)

@@ -189,7 +189,7 @@ def test_names_stay_text_and_settings_stay_as_they_were():
         (lambda pca, x: iso.plot.scatter(pca, x[:, :2]), "has 2 features"),
         (lambda pca, x: iso.plot.scatter(pca, x * np.nan), "NaN"),
         (lambda pca, x: iso.plot.scatter(pca, x[:0]), "no complete rows"),
-        (lambda pca, x: iso.plot.scatter(x, pca), "fitted isotrope estimator"),
+        (lambda pca, x: iso.plot.scatter(x, pca), "fitted estimator of isotrope"),
         (lambda pca, x: iso.plot.biplot(iso.PCA(1).fit(x), x), "two components"),
     ],
 )

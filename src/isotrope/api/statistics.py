@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from isotrope.core.checks import check_amount
 from isotrope.core.errors import InputError
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Moments
-from isotrope.core.request import check_ddof
 from isotrope.files.inputs import is_paths, source_of
 from isotrope.methods.imputation import without_gaps
 from isotrope.methods.statistics import moments_of
@@ -41,7 +41,7 @@ def var(
     device : str, optional
         A torch device, such as "cuda", to stream host data through.
     """
-    check_ddof(ddof)
+    check_amount("ddof", ddof)
     rows, shape = _observations_first(x, axis)
     like, found = _moments(rows, weights, missing, device, diagonal=True)
     variances = found.variance(ddof)
@@ -55,7 +55,7 @@ def cov(
 
     As in MATLAB, a vector gives a scalar, and ``cov(x, y)`` flattens two inputs of one shape and gives 2 x 2.
     """
-    check_ddof(ddof)
+    check_amount("ddof", ddof)
     rows, scalar = _variables(x, y)
     like, found = _moments(rows, weights, missing, device)
     covariance = found.scatter  # Nobody else holds it, and a second d x d matrix can take as long as the first.
@@ -67,7 +67,7 @@ def corr(
     x: Any, y: Any = None, *, ddof: float = 1, weights: Any = None, missing: str = "error", device: Any = None
 ) -> Any:
     """Return Pearson's correlations, shaped as by `cov`. A constant column gives NaN, and ``ddof`` cancels out."""
-    check_ddof(ddof)
+    check_amount("ddof", ddof)
     rows, scalar = _variables(x, y)
     like, found = _moments(rows, weights, missing, device)
     return like(found.correlation()[(0, 0) if scalar else ()])

@@ -21,13 +21,13 @@ def command(corr: bool, ddof: float, missing: str, output: str | None, as_json: 
     """Print the covariance matrix, as CSV."""
     from isotrope.cli.console import note, print_json
     from isotrope.cli.inputs import check_outputs, fitting_source, open_files
-    from isotrope.core.request import check_ddof
+    from isotrope.core.checks import check_amount
     from isotrope.files.chunk import Chunk
     from isotrope.files.writers import write_rows
     from isotrope.methods.imputation import without_gaps
     from isotrope.methods.statistics import moments_of
 
-    check_ddof(ddof)
+    check_amount("ddof", ddof)
     check_outputs(given, output, as_json=as_json)
     files = open_files(given)
     with fitting_source(files, given) as source:

@@ -12,8 +12,8 @@ from isotrope.core.arrays import FLOAT64, DType, Vector, result_dtype
 from isotrope.core.errors import InputError
 
 Name = str | int
-# More names than this make a message hard to read.
-_NAMES_SHOWN = 8
+# More names than this, or longer ones, make a message hard to read.
+_NAMES_SHOWN, _LETTERS_SHOWN = 8, 60
 
 
 @cache
@@ -23,7 +23,9 @@ def unit_roundoff(dtype: DType) -> float:
 
 
 def quoted(name: Name) -> str:
-    return f'"{name}"' if isinstance(name, str) else str(name)
+    if not isinstance(name, str):
+        return str(name)
+    return f'"{name}"' if len(name) <= _LETTERS_SHOWN else f'"{name[:_LETTERS_SHOWN]}..."'
 
 
 def listed(names: Sequence[Name]) -> str:

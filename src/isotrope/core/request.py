@@ -3,41 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from isotrope.core.arrays import Vector
+from isotrope.core.checks import check_amount, is_number
 from isotrope.core.errors import InputError, check_choice, option
 
 SOLVERS = ("auto", "covariance", "gram", "krylov", "qr")
 # Shares this close are equal: half of four equal variances is two of them, whichever way the last bit fell.
 _TIE = 2.0**-46
-
-
-def is_number(value: object, kind: type = Real) -> bool:
-    return type(value) is int or (isinstance(value, kind) and not isinstance(value, bool))
-
-
-def check_ddof(ddof: Any) -> None:
-    if not is_number(ddof) or not 0 <= ddof < np.inf:
-        raise InputError(f"{option('ddof')} must be a number, 0 or more; got {ddof!r}.")
-
-
-def check_flags(**flags: Any) -> None:
-    for name, value in flags.items():
-        if not isinstance(value, (bool, np.bool_)):
-            raise InputError(f"{option(name)} must be True or False; got {value!r}.")
-
-
-def seed_of(random_state: Any) -> int:
-    """Turn any of scikit-learn's forms of ``random_state`` into a seed. None is 0, so that fits repeat."""
-    if hasattr(random_state, "bytes"):  # A generator.
-        return int.from_bytes(random_state.bytes(4))
-    if random_state is not None and not (is_number(random_state, Integral) and random_state >= 0):
-        raise InputError(f"{option('random_state')} must be a whole number, 0 or more; got {random_state!r}.")
-    return int(random_state or 0)
 
 
 @dataclass(frozen=True)
@@ -104,4 +81,4 @@ class Request:
 
     def __post_init__(self) -> None:
         check_choice("solver", self.solver, SOLVERS)
-        check_ddof(self.ddof)
+        check_amount("ddof", self.ddof)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+from isotrope.core.arrays import Vector
+
 # A longer table shows its head and its last row.
 _ROWS_SHOWN = 12
 
@@ -43,6 +45,14 @@ class Table:
         body = "".join(row(cells, "td") for cells in self.rows)
         head = f"<caption>{escape(self.title)}</caption><thead>{row(self.header, 'th')}</thead>"
         return f"<table>{head}<tbody>{body}</tbody></table>"
+
+
+def variance_table(names: Sequence[str], variances: Vector, shares: Vector, style: str) -> Table:
+    rows = [
+        [name, format(variance, style), f"{share:.2%}", f"{total:.2%}"]
+        for name, variance, share, total in zip(names, variances, shares, shares.cumsum(), strict=True)
+    ]
+    return Table.shortened("Variance explained", ["", "variance", "share", "cumulative"], rows)
 
 
 def _display_width(text: str) -> int:

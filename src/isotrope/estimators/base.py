@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 
 from isotrope.core.arrays import Array, Matrix
+from isotrope.core.checks import seed_of
 from isotrope.core.errors import InputError
 from isotrope.core.layout import Layout
-from isotrope.core.request import seed_of
 from isotrope.core.summary import Summary
 from isotrope.files.inputs import source_of
 from isotrope.methods.model import Batches, Model

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-import numpy as np
-
 from isotrope.core.arrays import Matrix
 from isotrope.estimators.base import Estimator, GaussianMixin, fitted
 from isotrope.methods.factors.analysis import FactorOptions, MatrixOptions, check_missing
@@ -120,5 +118,6 @@ class FactorAnalysis(Estimator, GaussianMixin):
         return self._where_varying(super().get_precision())
 
     def _where_varying(self, matrix: Matrix) -> Matrix:
-        varying = self.model_.result.spreads > 0
-        return matrix * np.outer(varying, varying)
+        constant = self.model_.result.spreads == 0
+        matrix[constant] = matrix[:, constant] = 0
+        return matrix

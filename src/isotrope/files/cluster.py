@@ -35,7 +35,7 @@ class Cluster(Source):
     def read(self) -> Iterator[Block]:
         return self.files.read()
 
-    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0) -> Summary:
+    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0, heavy: bool = False) -> Summary:
         from dask import delayed
 
         from isotrope.sources.dask import tree_total

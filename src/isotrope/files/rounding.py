@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from isotrope.core.arrays import Array
-
-# Past this, float64 skips whole numbers.
-EXACT_WHOLE = 2**53
+from isotrope.core.arrays import EXACT_WHOLE, Array
 
 
 def huge_columns(values: Array) -> list[int]:
-    """Return the columns of float64 that start past that. One that starts lower has a spread that hides the loss."""
+    """Return the columns of float64 that start where it skips whole numbers.
+
+    One that starts lower has a spread that hides the loss.
+    """
     unsure = np.flatnonzero(~(np.abs(values[:1]) < EXACT_WHOLE))
     huge: list[int] = unsure[(np.abs(values[:, unsure]) >= EXACT_WHOLE).any(axis=0)].tolist()
     return huge

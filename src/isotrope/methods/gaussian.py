@@ -43,9 +43,11 @@ class Gaussian:
     def _matrix(self, along_axes: Vector, elsewhere: float, power: int) -> Matrix:
         width = self.frame.layout.width
         require_room(2 * width**2, f"A {width:,} x {width:,} matrix", "Work with the components.")
-        matrix = self.axes.T * (along_axes - elsewhere) @ self.axes
-        matrix.flat[:: width + 1] += elsewhere
-        return matrix if self.frame.scale is None else matrix * np.outer(self.frame.scale, self.frame.scale) ** power
+        units = 1.0 if self.frame.scale is None else self.frame.scale**power
+        axes = self.axes * units
+        matrix = (axes * (along_axes - elsewhere)[:, None]).T @ axes
+        matrix.flat[:: width + 1] += elsewhere * units**2
+        return matrix
 
     def _distances(self, block: Block, with_q: bool = True) -> Iterator[tuple[slice, Vector, Vector]]:
         """Yield Hotelling's T2 along the axes, and the squared distance Q from their span."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector
+from isotrope.core.checks import is_number
 from isotrope.core.errors import InputError
-from isotrope.core.request import is_number
 from isotrope.methods.pca import Components
 
 # With this many rows, their own distances tell the spread of Q better than a bound does.

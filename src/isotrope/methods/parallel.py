@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import Array, Matrix, Vector
+from isotrope.core.arrays import Matrix, Vector
 from isotrope.core.errors import InputError
+from isotrope.kernels.pool import quiet_blas
 
 # Past this many columns, the tridiagonal model is off by less than half of an eigenvalue's own scatter.
 EXACT_COLUMNS = 80
@@ -27,9 +28,13 @@ def parallel_thresholds(n_rows: float, n_columns: int, random_state: Any, quanti
     rng = np.random.default_rng(random_state)
     rank = min(freedom, n_columns)
     draws = int(np.clip(EIGENVALUE_BUDGET // rank, FEWEST_DRAWS, MOST_DRAWS))
-    draw = _exact_spectrum if n_columns <= EXACT_COLUMNS else _tridiagonal_spectrum
+    if n_columns <= EXACT_COLUMNS:
+        with quiet_blas(rank):
+            spectra = _exact_spectra(freedom, n_columns, draws, rng)
+    else:
+        spectra = np.array([_tridiagonal_spectrum(freedom, n_columns, rng) for _ in range(draws)])
     thresholds = np.zeros(n_columns)
-    thresholds[:rank] = np.quantile([draw(freedom, n_columns, rng) for _ in range(draws)], quantile, axis=0)[::-1]
+    thresholds[:rank] = np.quantile(spectra, quantile, axis=0)[::-1]
     return thresholds
 
 
@@ -39,13 +44,14 @@ def parallel_count(eigenvalues: Vector, thresholds: Vector) -> int:
     return int(np.logical_and.accumulate(eigenvalues[:shared] > thresholds[:shared]).sum())
 
 
-def _exact_spectrum(freedom: int, n_columns: int, rng: np.random.Generator) -> Array:
+def _exact_spectra(freedom: int, n_columns: int, draws: int, rng: np.random.Generator) -> Matrix:
     # Bartlett's decomposition: the R of a Gaussian matrix's QR can be drawn without the matrix.
     rank = min(freedom, n_columns)
-    root: Matrix = np.triu(rng.standard_normal((rank, n_columns)))
-    np.fill_diagonal(root, np.sqrt(rng.chisquare(freedom - np.arange(rank))))
-    root /= np.linalg.norm(root, axis=0)
-    return np.linalg.eigvalsh(root @ root.T)
+    roots, above, diagonal = np.zeros((draws, rank, n_columns)), np.triu_indices(rank, 1, n_columns), np.arange(rank)
+    roots[:, *above] = rng.standard_normal((draws, len(above[0])))
+    roots[:, diagonal, diagonal] = np.sqrt(rng.chisquare(freedom - diagonal, (draws, rank)))
+    roots /= np.linalg.norm(roots, axis=1, keepdims=True)
+    return np.asarray(np.linalg.eigvalsh(roots @ roots.mT), float)
 
 
 def _tridiagonal_spectrum(freedom: int, n_columns: int, rng: np.random.Generator) -> Vector:

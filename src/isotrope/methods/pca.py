@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector
+from isotrope.core.checks import check_flags
 from isotrope.core.errors import InputError, option
 from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout, quoted
 from isotrope.core.moments import Centre
 from isotrope.core.projection import Projection
-from isotrope.core.request import Cut, Request, check_flags
+from isotrope.core.request import Cut, Request
 from isotrope.core.root import Tally
 from isotrope.core.spectrum import Spectrum
-from isotrope.core.summary import Summary, Table
+from isotrope.core.summary import Summary, Table, variance_table
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
 from isotrope.solvers import solve as solvers
@@ -167,11 +168,7 @@ class Components:
                 f"{columns.max() / spectrum.frame.total:.2%} of the variance. "
                 f"If the columns' units differ, use {option('scale', True)}."
             )
-        rows = [
-            [name, f"{variance:.6g}", f"{share:.2%}", f"{total:.2%}"]
-            for name, variance, share, total in zip(names, spectrum.variances, shares, shares.cumsum(), strict=True)
-        ]
-        tables = [Table.shortened("Variance explained", ["", "variance", "share", "cumulative"], rows)]
+        tables = [variance_table(names, spectrum.variances, shares, ".6g")]
         if layout.width <= _COLUMNS_SHOWN:
             cells = [[f"{value:.4g}" for value in row] for row in self.loadings[:, :_COMPONENTS_SHOWN]]
             named = [[label, *row] for label, row in zip(layout.labels, cells, strict=True)]

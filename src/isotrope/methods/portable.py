@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType
+from isotrope.core.arrays import EXACT_WHOLE, FLOAT32, FLOAT64, Array, DType
 from isotrope.core.errors import InputError, IsotropeWarning, option
 from isotrope.core.projection import Affine
 from isotrope.methods.model import Model
 
-# Past this, a float64 mean is coarser than the integers that it was taken from, and says nothing of their rounding.
-_EXACT_INTEGERS = 2.0**53
 # A short sum that should cancel leaves less than this many roundings of its terms' total size.
 _CANCELLED = 4
 
@@ -43,7 +41,8 @@ def zero_floor(model: Model[Any], inverse: bool, dtype: DType) -> Array:
         return (error * np.abs(affine.bias)).astype(dtype)
     mean = model.result.centre.mean
     doubt = error * np.abs(mean - affine.origin)
-    doubt += _CANCELLED * np.finfo(FLOAT64).eps * np.abs(mean) * (np.abs(mean) < _EXACT_INTEGERS)
+    # A mean that is coarser than the integers that it was taken from says nothing of their rounding.
+    doubt += _CANCELLED * np.finfo(FLOAT64).eps * np.abs(mean) * (np.abs(mean) < EXACT_WHOLE)
     floor = reduce(np.matmul, map(np.abs, affine.factors), doubt)
     return (floor if affine.diagonal is None else floor + doubt * np.abs(affine.diagonal)).astype(dtype)
 

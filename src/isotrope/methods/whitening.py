@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector, reciprocal
+from isotrope.core.checks import check_amount, is_number
 from isotrope.core.errors import InputError, check_choice, option
 from isotrope.core.layout import Layout
 from isotrope.core.memory import require_room
 from isotrope.core.moments import Centre
 from isotrope.core.projection import Projection
-from isotrope.core.request import Cut, Request, is_number
+from isotrope.core.request import Cut, Request
 from isotrope.core.root import Tally
 from isotrope.core.spectrum import Spectrum, completed
 from isotrope.core.summary import Summary
@@ -41,8 +42,7 @@ class WhiteningOptions:
     def request(self) -> Request:
         check_choice("method", self.method, METHODS)
         check_choice("shrinkage", self.shrinkage, (None, "auto"))
-        if not is_number(self.eps) or not 0 <= self.eps < np.inf:
-            raise InputError(f"{option('eps')} must be a number, 0 or more; got {self.eps!r}.")
+        check_amount("eps", self.eps)
         if not is_number(self.power) or not 0 <= self.power <= 0.5:
             raise InputError(f"{option('power')} must be from 0 to 0.5; got {self.power!r}.")
         scale = self.method.endswith("-cor")

@@ -6,19 +6,18 @@ sources/ is imported on first use: arrays of floats never need it, and it would 
 from __future__ import annotations
 
 from math import inf
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, Vector
+from isotrope.core.checks import whole_number
 from isotrope.core.errors import InputError
 
 
-def whole_number(name: str, value: Any, least: float = -inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be an integer{f' of at least {least}' if least > -inf else ''}; got {value!r}.")
-    return int(value)
+def check_axis(axis: Any) -> int:
+    return whole_number("axis", axis, -inf)
 
 
 def check_eps(eps: Any) -> float:

@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from isotrope.core.arrays import Array, result_dtype
+from isotrope.core.checks import whole_number
 from isotrope.core.errors import InputError
 from isotrope.kernels.batch_norm_rows import SUMS, TABLE_ROWS
-from isotrope.nn.checks import check_eps, check_finite, check_momentum, per_channel, real_array, whole_number
+from isotrope.nn.checks import check_axis, check_eps, check_finite, check_momentum, per_channel, real_array
 from isotrope.nn.functions import Saved, batch_norm_backward, normalise
 from isotrope.nn.layout import layout_of
 from isotrope.nn.state import BatchNormState
@@ -47,8 +48,8 @@ class BatchNorm:
     """
 
     def __init__(self, num_features: int, *, eps: float = 1e-5, momentum: float | None = 0.1, axis: int = 1) -> None:
-        self.num_features = whole_number("num_features", num_features, 1)
-        self.eps, self.momentum, self.axis = check_eps(eps), check_momentum(momentum), whole_number("axis", axis)
+        self.num_features = whole_number("num_features", num_features)
+        self.eps, self.momentum, self.axis = check_eps(eps), check_momentum(momentum), check_axis(axis)
         self.gamma, self.beta = np.ones(num_features), np.zeros(num_features)
         self.running_mean, self.running_var = np.zeros(num_features), np.ones(num_features)
         self.num_batches_tracked, self.training = 0, True
@@ -108,7 +109,7 @@ class BatchNorm:
         if self.training:
             raise InputError("Only a layer in evaluation mode is a linear map. Call eval() first.")
         state, weight = self.state(), real_array("weight", _on_host(weight))
-        if not -weight.ndim <= whole_number("axis", axis) < weight.ndim or weight.shape[axis] != self.num_features:
+        if not -weight.ndim <= check_axis(axis) < weight.ndim or weight.shape[axis] != self.num_features:
             raise InputError(f"weight needs {self.num_features} outputs on axis {axis}, but has shape {weight.shape}.")
         bias = np.zeros(self.num_features) if bias is None else per_channel("bias", _on_host(bias), self.num_features)
         check_finite(weight=weight, bias=bias)

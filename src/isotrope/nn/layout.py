@@ -10,7 +10,7 @@ import numpy as np
 from isotrope.core.arrays import FLOAT32, Array, DType, result_dtype
 from isotrope.core.errors import InputError
 from isotrope.nn.buffers import allocator
-from isotrope.nn.checks import check_count, check_eps, check_exact, whole_number
+from isotrope.nn.checks import check_axis, check_count, check_eps, check_exact
 
 # Kinds of batch to remember: more than a network has, and a bound where every batch has a new length.
 REMEMBERED = 1024
@@ -25,7 +25,7 @@ class Layout:
         self.arguments = shape, strides, dtype, axis, eps, training
         if len(shape) < 2:
             raise InputError(f"x needs an axis of rows and an axis of channels, as in (N, C); got shape {shape}.")
-        if not -len(shape) <= whole_number("axis", axis) < len(shape):
+        if not -len(shape) <= check_axis(axis) < len(shape):
             raise InputError(f"axis={axis} is not an axis of x, which has shape {shape}.")
         axis %= len(shape)
         self.channels, count = shape[axis], prod(shape[:axis] + shape[axis + 1 :])

@@ -5,15 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from isotrope.core.arrays import Vector
+from isotrope.core.checks import whole_number
 from isotrope.core.errors import InputError
 from isotrope.nn.checks import (
+    check_axis,
     check_eps,
     check_finite,
     check_momentum,
     check_variance,
     per_channel,
     real_array,
-    whole_number,
 )
 
 
@@ -47,7 +48,7 @@ class BatchNormState:
             "num_batches_tracked": whole_number("num_batches_tracked", self.num_batches_tracked, 0),
             "eps": check_eps(self.eps),
             "momentum": check_momentum(self.momentum),
-            "axis": whole_number("axis", self.axis),
+            "axis": check_axis(self.axis),
             "training": bool(self.training),
         }
         for name, value in (vectors | numbers).items():

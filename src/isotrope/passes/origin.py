@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT32, FLOAT64, Array, Vector, column_squares, result_dtype
+from isotrope.core.arrays import FLOAT32, FLOAT64, GOLDEN, Array, Vector, column_squares, result_dtype
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.projection import SCORING_OFFSET, SOLVING_OFFSET
 from isotrope.sources.block import Block
@@ -14,8 +14,6 @@ from isotrope.sources.split import Split
 
 # In standard deviations: enough to change every rounding, and too little to add to it.
 _DITHER = 0.2
-# Its multiples never repeat.
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def origin_of(sample: Array, split: Split | None = None) -> Vector:
@@ -54,7 +52,7 @@ def dithered(origin: Vector, mean_squares: Vector, split: Split | None) -> Vecto
     Columns that are alike and hold few distinct values would otherwise round alike in float32, and their errors
     would add up along an axis instead of averaging out, as the error estimate assumes.
     """
-    moved = origin + _DITHER * np.sqrt(mean_squares) * (np.arange(len(origin)) * _GOLDEN_RATIO % 1 - 0.5)
+    moved = origin + _DITHER * np.sqrt(mean_squares) * (np.arange(len(origin)) * GOLDEN % 1 - 0.5)
     if split:
         moved[split.thin] = 0
     return moved.astype(FLOAT32).astype(FLOAT64)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Matrix
+from isotrope.core.checks import is_number, whole_number
 from isotrope.core.errors import InputError
-from isotrope.core.request import is_number
 from isotrope.plot.canvas import axes_for, lighten, literal, short
 from isotrope.plot.colours import GREY, INK, Colouring
 from isotrope.plot.sample import Rows, Sample
-from isotrope.plot.view import View, checked_count
+from isotrope.plot.view import View
 
 FIGURE_SIZE = (8.0, 6.4)
 # More points than this take seconds to draw, and only cover one another.
@@ -76,7 +76,7 @@ def biplot(
     chosen = _chosen(components, len(view.names), 2) if len(view.names) > 1 else []
     if len(chosen) != 2 or (ax is not None and ax.name == "3d"):
         raise InputError("A biplot needs two components, and flat axes.")
-    names, loadings = view.loadings(chosen, checked_count("max_arrows", max_arrows))
+    names, loadings = view.loadings(chosen, whole_number("max_arrows", max_arrows))
     ax, scores = _cloud(view, Rows.of(X, labels), chosen, max_points, random_state, ax)
     stretch = (_ARROW_REACH * np.abs(scores).max() or 1.0) / (np.abs(loadings).max() or 1.0)
     tips = loadings * stretch
@@ -112,7 +112,7 @@ def _chosen(components: Any, available: int, most: int) -> list[int]:
     if components is None:
         return list(range(min(available, most)))
     if is_number(components, Integral):
-        return list(range(checked_count("components", components, min(available, most))))
+        return list(range(whole_number("components", components, 1, min(available, most))))
     chosen = list(components) if np.iterable(components) else []
     if not 0 < len(chosen) <= most or not all(is_number(at, Integral) and 0 <= at < available for at in chosen):
         raise InputError(f"components must be up to {most} numbers from 0 to {available - 1}; got {components!r}.")
@@ -120,7 +120,7 @@ def _chosen(components: Any, available: int, most: int) -> list[int]:
 
 
 def _cloud(view: View, rows: Rows, chosen: list[int], most: int, seed: Any, ax: Any) -> tuple[Any, Matrix]:
-    sample = Sample(checked_count("max_points", most))
+    sample = Sample(whole_number("max_points", most))
     for _, points in rows.measured(view.model, view.scorer(chosen), len(chosen), seed):
         sample.add(points)
     points, titles = sample.points, [view.title(index) for index in chosen]

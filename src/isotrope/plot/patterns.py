@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix
+from isotrope.core.checks import whole_number
 from isotrope.core.errors import InputError
 from isotrope.plot import images
 from isotrope.plot.canvas import axes_for, lighten, literal, short
 from isotrope.plot.colours import INK, PALETTE
 from isotrope.plot.sample import Rows
-from isotrope.plot.view import NAMED_COLUMNS, View, checked_count
+from isotrope.plot.view import NAMED_COLUMNS, View
 
 # Images in a line of the grid, each about an inch wide.
 _TILES_ACROSS = 8
@@ -30,7 +31,7 @@ def components(model: Any, *, n: int | None = None, image_shape: Any = None, ax:
     """
     view = View.of(model).ordered
     shape = images.shape_of(image_shape, view.model.layout)
-    count = checked_count("n", n) if n is not None else IMAGES_SHOWN if shape else LOADINGS_SHOWN
+    count = whole_number("n", n) if n is not None else IMAGES_SHOWN if shape else LOADINGS_SHOWN
     chosen = range(min(count, len(view.names)))
     if shape is None:
         return _loadings(view, chosen, ax)
@@ -51,8 +52,8 @@ def reconstruction(
     view, rows = View.of(model).ordered, Rows.of(X)
     shape = images.shape_of(image_shape, view.model.layout, rows.source.layout)
     given = view.steps(5) if k is None else k if np.iterable(k) else [k]
-    counts = [checked_count("k", count, len(view.names)) for count in given]
-    wanted = checked_count("n", n) if n is not None else _TILES_ACROSS if shape else 1
+    counts = [whole_number("k", count, 1, len(view.names)) for count in given]
+    wanted = whole_number("n", n) if n is not None else _TILES_ACROSS if shape else 1
     originals = np.empty((0, view.model.layout.width))
     for block, points in rows.measured(view.model, view.scorer([0]), 1, 0):
         originals = np.vstack([originals, images.examples(view.model, block, points, wanted - len(originals))[0]])

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector
+from isotrope.core.checks import seed_of
 from isotrope.core.errors import InputError
-from isotrope.core.request import seed_of
 from isotrope.files.inputs import source_of
 from isotrope.files.source import Files
 from isotrope.methods.model import Model

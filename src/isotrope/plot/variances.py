@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from isotrope.core.checks import whole_number
 from isotrope.plot.canvas import axes_for, lighten
 from isotrope.plot.colours import ACCENT, GREY, PALETTE
-from isotrope.plot.view import View, checked_count
+from isotrope.plot.view import View
 
 # Up to this many components get a bar each. More are one outline on a log axis, which spreads out the first.
 BARS = 40
@@ -22,7 +23,7 @@ def scree(model: Any, *, n: int | None = None, ax: Any = None) -> Any:
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
     view = View.of(model).ordered
-    shares = view.shares()[: None if n is None else checked_count("n", n)]
+    shares = view.shares()[: None if n is None else whole_number("n", n)]
     numbers, kept, few = np.arange(1, len(shares) + 1), len(view.names), len(shares) <= BARS
     ax = axes_for(ax, (8.0, 4.0))
     lighten(ax)

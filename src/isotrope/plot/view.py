@@ -5,31 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector
-from isotrope.core.errors import InputError
 from isotrope.core.projection import Affine
-from isotrope.core.request import is_number
 from isotrope.core.root import Tally
 from isotrope.methods.model import Model
 from isotrope.methods.pca import Components, PCAOptions
+from isotrope.methods.portable import model_of
 from isotrope.methods.whitening import Whitener
 from isotrope.passes.products import apply
 from isotrope.sources.source import RowFunction
 
 # The names of more columns than this do not fit beside a picture.
 NAMED_COLUMNS = 30
-
-
-def checked_count(name: str, value: Any, most: int | None = None) -> int:
-    if not is_number(value, Integral) or not 1 <= value <= (most or value):
-        allowed = "1 or more" if most is None else f"from 1 to {most:,}"
-        raise InputError(f"{name} must be a whole number, {allowed}; got {value!r}.")
-    return int(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +30,7 @@ class View:
     @classmethod
     def of(cls, fitted: Any) -> View:
         """Look at an estimator, or at the model inside one."""
-        if not isinstance(fitted, Model) and not hasattr(type(fitted), "model_"):
-            raise InputError(f"Expected a fitted isotrope estimator, such as iso.PCA; got {type(fitted).__name__}.")
-        return cls(fitted if isinstance(fitted, Model) else fitted.model_)
+        return cls(fitted if isinstance(fitted, Model) else model_of(fitted))
 
     @cached_property
     def names(self) -> list[str]:

@@ -8,6 +8,7 @@ from os import PathLike
 from typing import Any
 
 from isotrope import __version__
+from isotrope.core.checks import whole_number
 from isotrope.files.atomic import atomic, check_folder
 from isotrope.methods.counts import counts_table
 from isotrope.methods.model import Model
@@ -15,7 +16,7 @@ from isotrope.methods.pca import PCAOptions
 from isotrope.plot import images
 from isotrope.plot.sample import Points, Rows, Sample
 from isotrope.plot.suffixes import check_suffix
-from isotrope.plot.view import View, checked_count
+from isotrope.plot.view import View
 from isotrope.reports import sections
 from isotrope.reports.unusual import Unusual
 from isotrope.sources.block import Block
@@ -44,7 +45,7 @@ def write_report(
     model, shown, source = view.model, view.for_scores, rows.source
     model.layout.check(source.layout)
     shape = images.shape_of(image_shape, model.layout, source.layout)
-    sample, offered = Sample(checked_count("max_points", most)), range(min(_SCORES_OFFERED, len(shown.names)))
+    sample, offered = Sample(whole_number("max_points", most)), range(min(_SCORES_OFFERED, len(shown.names)))
     stand_in = None if view.principal else _stand_in(view.ordered, rows)
     principal = (stand_in or view).principal
     unusual = principal and Unusual(principal, training or stand_in is not None)

@@ -60,7 +60,7 @@ class Chunks(Source):
     def blocks(self) -> Iterator[Block]:
         return (task.compute() for task in self._tasks(lambda block: block))
 
-    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0) -> Summary:
+    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0, heavy: bool = False) -> Summary:
         return tree_total(self._tasks(summarise))
 
     def map(self, function: RowFunction, width: int, dtype: DType) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT64, Array, DType, result_dtype
+from isotrope.core.arrays import EXACT_WHOLE, FLOAT64, Array, DType, result_dtype
 from isotrope.core.errors import InputError
 
 
@@ -61,7 +61,7 @@ def passes_float64(values: Any, dtype: DType) -> bool:
     """Say whether some of the values are integers that float64 would round."""
     if dtype.kind not in "iu" or dtype.itemsize < 8 or not len(values):
         return False
-    return max(int(values.max()), -int(values.min())) > 2**53
+    return max(int(values.max()), -int(values.min())) > EXACT_WHOLE
 
 
 def common_dtype(dtypes: Sequence[DType], wide_integers: bool) -> DType:

@@ -24,6 +24,8 @@ RowFunction = Callable[[Block, Any], None]
 
 # In BLAS multiply-adds: what a thread must have to do to earn back its start and its waits for the GIL.
 _WORK_A_THREAD = 1.5e7
+# Likewise what a few elementwise calls to NumPy add to a cell.
+_HEAVY = 100
 # Each thread builds its own summary, which must be this many times smaller than the rows that it stands for.
 _SUMMARY_SHARE = 2
 # With this many rows a column, the passes outweigh the work on d x d matrices between them.
@@ -51,7 +53,7 @@ class Costs(NamedTuple):
 DENSE = Costs()
 
 
-def share(work: Callable[[slice], Summary], length: int, block: Block, size: int, depth: float = 0) -> list[Summary]:
+def share(work: Callable[[slice], Summary], length: int, block: Block, size: int, depth: float) -> list[Summary]:
     """Split ``length`` rows or columns of a block among threads, each of which builds about ``size`` numbers.
 
     ``depth`` is about how many multiply-adds each cell goes into.
@@ -110,11 +112,16 @@ class Source:
             start += len(block)
             yield self.carry(block) if self.carry else block
 
-    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0) -> Summary:
-        """Add up the summaries of all the rows, in a fixed order. ``size`` is about how many numbers one holds."""
+    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0, heavy: bool = False) -> Summary:
+        """Add up the summaries of all the rows, in a fixed order.
+
+        ``size`` is about how many numbers one holds. ``heavy`` says that a cell takes much more work than a product.
+        """
         total: Any = None
         for block in self.blocks():
-            for summary in self._shared(block, lambda part, _: summarise(part), size, size / block.width / 2):
+            for summary in self._shared(
+                block, lambda part, _: summarise(part), size, size / block.width / 2 + _HEAVY * heavy
+            ):
                 total = summary if total is None else total + summary
         if total is None:
             raise InputError("There are no rows (n_samples=0).")
@@ -196,8 +203,8 @@ class Prepared(Source):
     def read(self) -> Iterator[Block]:
         return (self.prepare(part) for block in self.inner.blocks() for _, part in block.parts())
 
-    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0) -> Summary:
-        return self.inner.reduce(partial(_summarise_parts, self.prepare, summarise), size)
+    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0, heavy: bool = False) -> Summary:
+        return self.inner.reduce(partial(_summarise_parts, self.prepare, summarise), size, heavy=True)
 
     def like(self, array: Any) -> Any:
         return self.inner.like(array)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from isotrope.core.checks import whole_number
 from isotrope.core.errors import InputError
-from isotrope.nn.checks import check_count, check_eps, check_momentum, whole_number
+from isotrope.nn.checks import check_count, check_eps, check_momentum
 from isotrope.torch import newton
 from isotrope.torch.grouping import centre, combine, count, grouped, products, ungrouped
 from isotrope.torch.precision import cast, full_precision
@@ -63,9 +64,9 @@ class DecorrelatedBatchNorm(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.num_features = whole_number("num_features", num_features, 1)
-        self.group_size = min(whole_number("group_size", group_size, 1), self.num_features)
-        self.iterations = None if iterations is None else whole_number("iterations", iterations, 1)
+        self.num_features = whole_number("num_features", num_features)
+        self.group_size = min(whole_number("group_size", group_size), self.num_features)
+        self.iterations = None if iterations is None else whole_number("iterations", iterations)
         self.eps, self.momentum, self.affine = check_eps(eps), check_momentum(momentum), affine
         vector = torch.empty(num_features, device=device, dtype=dtype)
         self.weight = nn.Parameter(vector.clone()) if affine else None

@@ -25,7 +25,7 @@ YEARS = frozenset(range(1800, 2101))
 
 
 @dataclass(frozen=True)
-class Layout:
+class Outline:
     headings: list[str] | None
     width: int
     start: int
@@ -33,7 +33,7 @@ class Layout:
     notes: list[str]
 
 
-def find_layout(file: str, word: str, records: Sequence[Record], header: bool | None) -> Layout:
+def find_layout(file: str, word: str, records: Sequence[Record], header: bool | None) -> Outline:
     """Find the table in a file's first records, none of them empty. ``word`` is "line" or "row"."""
     top = records[:TOP_ROWS]
     body = top[len(top) // 2 :][-BODY_ROWS:]
@@ -56,7 +56,7 @@ def find_layout(file: str, word: str, records: Sequence[Record], header: bool | 
         where = f"{word} {skipped[0]}" if len(skipped) == 1 else f"{len(skipped)} {word}s"
         notes.append(f"Skipped {where} of {file}, above the data.")
     if at is None:
-        return Layout(None, width, start, notes)
+        return Outline(None, width, start, notes)
 
     line, headings = top[at].line, _uncommented(top[at].cells, width)
     names = [cells[0] for _, cells in top[start:]]
@@ -72,7 +72,7 @@ def find_layout(file: str, word: str, records: Sequence[Record], header: bool | 
     while len(headings) > width and not headings[-1].strip():
         headings = headings[:-1]
     width = max(width, len(headings))
-    return Layout(headings + [""] * (width - len(headings)), width, start, notes)
+    return Outline(headings + [""] * (width - len(headings)), width, start, notes)
 
 
 def common_width(records: Sequence[Record]) -> int:

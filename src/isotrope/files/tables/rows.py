@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from isotrope.core.arrays import EXACT_WHOLE
 from isotrope.files.chunk import Chunk, rows_per_chunk
-from isotrope.files.rounding import EXACT_WHOLE
 from isotrope.files.tables.cells import Record
 from isotrope.files.tables.empty_rows import EmptyRows
 from isotrope.files.tables.foot import foot_start

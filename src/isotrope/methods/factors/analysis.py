@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, Array, Matrix, Vector
+from isotrope.core.checks import check_amount, check_flags, is_number, whole_number
 from isotrope.core.errors import InputError, IsotropeWarning, check_choice, option
 from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.projection import Projection
-from isotrope.core.request import check_flags, is_number
 from isotrope.core.spectrum import axis_signs
 from isotrope.core.summary import Summary
 from isotrope.kernels.pool import quiet_blas
@@ -29,7 +29,6 @@ from isotrope.methods.factors.rotation import ROTATIONS, Rotated, rotate
 from isotrope.methods.factors.summary import doubts, summarise
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
-from isotrope.methods.stopping import check_count, check_stopping
 from isotrope.sources.source import Source
 
 
@@ -58,14 +57,15 @@ class FactorOptions:
 
     def check(self) -> None:
         if self.n_components is not None and str(self.n_components) != "parallel":
-            check_count("n_components", self.n_components)
+            whole_number("n_components", self.n_components)
         check_choice("method", self.method, EXTRACTIONS)
         check_choice("rotation", self.rotation, (None, *ROTATIONS))
         check_choice("scores", self.scores, ("regression", "bartlett"))
         check_choice("correlation", self.correlation, ("pearson", "polychoric"))
         check_flags(kaiser=self.kaiser is None or self.kaiser)
-        check_count("n_starts", self.n_starts)
-        check_stopping(self.tol, self.max_iter)
+        whole_number("n_starts", self.n_starts)
+        check_amount("tol", self.tol)
+        whole_number("max_iter", self.max_iter)
         if not is_number(self.min_uniqueness) or not 1e-8 <= self.min_uniqueness < 1:
             raise InputError(f"{option('min_uniqueness')} must be from 1e-8 to below 1; got {self.min_uniqueness!r}.")
 

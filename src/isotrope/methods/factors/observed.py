@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector
+from isotrope.core.checks import is_number
 from isotrope.core.errors import InputError, option
 from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout, listed
 from isotrope.core.memory import require_room
 from isotrope.core.moments import Centre, Moments
-from isotrope.core.request import Cut, Request, is_number
+from isotrope.core.request import Cut, Request
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.polychoric import MOST_LEVELS, PairCounts, TooManyLevels, polychoric
 from isotrope.methods.statistics import moments_of
@@ -49,7 +50,7 @@ def from_wide_rows(source: Source) -> Observed:
     moments = Held(block, source.layout).reduce(block_variances)
     frame, centre = _frame(source.layout, moments.centre, moments.squares), moments.centre
     varying, root = frame.squares > 0, np.empty((len(block), block.width))
-    rest, lengths = (centre.origin - centre.mean) + centre.shift, np.sqrt(np.where(varying, frame.squares, 1))
+    rest, lengths = centre.less(centre.mean), np.sqrt(np.where(varying, frame.squares, 1))
     for piece in block.pieces(centre.mean, FLOAT64, block.step(FLOAT64, 1)):
         centred = block.fetch(piece.dense) - np.outer(block.fetch(piece.lead), rest)
         np.divide(centred, lengths, out=root[piece.rows])

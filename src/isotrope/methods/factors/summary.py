@@ -10,7 +10,7 @@ import numpy as np
 from isotrope.core.arrays import Array, Matrix
 from isotrope.core.errors import option
 from isotrope.core.layout import Layout
-from isotrope.core.summary import Summary, Table
+from isotrope.core.summary import Summary, Table, variance_table
 from isotrope.methods.factors.extraction import Extraction
 from isotrope.methods.factors.fit_statistics import FitStatistics, degrees_of_freedom
 from isotrope.methods.factors.observed import Observed, column_names
@@ -68,13 +68,7 @@ def summarise(found: Factors, layout: Layout) -> Summary:
     facts = [f"{len(names)} factor(s){chosen} explain {found.shares.sum():.2%} of the standardised variance."]
     facts += [*_fit_facts(found.statistics), *found.notes]
 
-    rows = [
-        [name, f"{variance:.3f}", f"{share:.2%}", f"{total:.2%}"]
-        for name, variance, share, total in zip(
-            names, found.variances, found.shares, found.shares.cumsum(), strict=True
-        )
-    ]
-    tables = [Table.shortened("Variance explained", ["", "variance", "share", "cumulative"], rows)]
+    tables = [variance_table(names, found.variances, found.shares, ".3f")]
     shown, oblique = names[:_FACTORS_SHOWN], np.triu(found.factor_correlation, 1).any()
     if layout.width <= _COLUMNS_SHOWN:
         cells = np.column_stack([found.loadings[:, : len(shown)], found.communalities, found.uniquenesses])

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Vector
+from isotrope.core.checks import check_amount, check_flags, is_number, whole_number
 from isotrope.core.errors import InputError, IsotropeWarning, check_choice, option
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.projection import SCORING_OFFSET, Affine, Projection, split_mean
-from isotrope.core.request import Cut, Request, check_flags, is_number
+from isotrope.core.request import Cut, Request
 from isotrope.core.spectrum import Spectrum, axis_signs
 from isotrope.core.summary import Summary
 from isotrope.kernels.pool import quiet_blas
@@ -26,7 +27,6 @@ from isotrope.methods.ica.shapes import looks_gaussian
 from isotrope.methods.ica.summary import doubts, summarise
 from isotrope.methods.ica.sums import WhiteRows
 from isotrope.methods.ica.whitened import sample_of, whitened
-from isotrope.methods.stopping import check_stopping
 from isotrope.solvers.solve import solve
 from isotrope.sources.source import Source
 
@@ -70,7 +70,8 @@ class ICAOptions:
                 f"Use {option('method', 'picard-o')} with {option('fun', self.fun)}."
             )
         check_flags(scale=self.scale)
-        check_stopping(self.tol, self.max_iter)
+        check_amount("tol", self.tol)
+        whole_number("max_iter", self.max_iter)
 
     def fit(self, source: Source) -> Sources:
         self.check()

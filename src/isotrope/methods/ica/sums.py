@@ -78,11 +78,13 @@ class WhiteRows:
     density: Density
 
     def scores(self, unmixing: Matrix, with_curvatures: bool = False) -> ScoreSums:
-        return self.source.reduce(partial(ScoreSums.of, self.density, unmixing, with_curvatures), unmixing.size)
+        return self.source.reduce(
+            partial(ScoreSums.of, self.density, unmixing, with_curvatures), unmixing.size, heavy=True
+        )
 
     def contrasts(self, unmixing: Matrix) -> Vector:
         """Return each source's mean contrast."""
-        return self.source.reduce(partial(_total, self.density.contrast, unmixing)) / self.count
+        return self.source.reduce(partial(_total, self.density.contrast, unmixing), heavy=True) / self.count
 
     def shapes(self, unmixing: Matrix) -> tuple[Vector, Vector]:
         """Return the skewness and excess kurtosis of sources that have variance 1."""

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from isotrope.core.arrays import Array, DType
+from isotrope.core.arrays import GOLDEN, Array, DType
 from isotrope.core.layout import Layout
 from isotrope.core.projection import Affine
 from isotrope.methods.ica.sums import WhiteRows
@@ -22,8 +22,6 @@ from isotrope.sources.source import Prepared, Source, share
 HELD_BYTES = 40 * 2**20
 # A temporary file may take this share of the free disk.
 DISK_SHARE = 0.5
-# Multiples of this number, modulo 1, spread evenly and never fall in step with a periodic signal.
-GOLDEN = (5**0.5 - 1) / 2
 # A sample that sees less than this share of the variance along some direction has missed a rare source.
 LEAST_SAMPLE_VARIANCE = 0.01
 
@@ -54,7 +52,7 @@ def _whitened_block(whitening: Affine, dtype: DType, block: Block) -> Block:
 def _stored(source: Source, whitening: Affine, out: Array) -> Source:
     start, weights = 0, []
     for block in source.blocks():
-        share(partial(_write, whitening, block, out[start : start + len(block)]), len(block), block, 0)
+        share(partial(_write, whitening, block, out[start : start + len(block)]), len(block), block, 0, whitening.width)
         start += len(block)
         weights += [] if block.weights is None else [block.weights]
     stored = held(out)
@@ -63,6 +61,7 @@ def _stored(source: Source, whitening: Affine, out: Array) -> Source:
 
 
 def _picked(chance: float, block: Block) -> list[Block]:
+    """Pick rows evenly, but never in step with a periodic signal."""
     numbers = block.numbers
     multiples = GOLDEN * (
         np.arange(numbers.start, numbers.stop, numbers.step) if isinstance(numbers, range) else numbers

@@ -157,9 +157,10 @@ def _strips(units: int) -> tuple[Any, Any]:
 (
     (_scatter_wide, _gather_wide),
     (_scatter_half, _gather_half),
+    (_scatter_pair, _gather_pair),
     (_scatter_unit, _gather_unit),
     (_scatter_one, _gather_one),
-) = map(_strips, (7, 3, 1, 0))
+) = map(_strips, (7, 4, 2, 1, 0))
 
 
 @kernel
@@ -167,6 +168,7 @@ def _add_transposed_product(starts: Array, columns: Array, entries: Array, right
     for i in range(right.shape[0]):
         at, values = columns[starts[i] : starts[i + 1]], entries[starts[i] : starts[i + 1]]
         done = _scatter_half(at, values, right, out, i, _scatter_wide(at, values, right, out, i, 0))
+        done = _scatter_pair(at, values, right, out, i, done)
         _scatter_one(at, values, right, out, i, _scatter_unit(at, values, right, out, i, done))
 
 
@@ -184,6 +186,7 @@ def _add_product(starts: Array, columns: Array, entries: Array, right: Array, ou
         for p in range(len(at) if out.shape[1] % lanes else 0):
             end = add_scaled(end, values[p], load(right, at[p], last, 1))
         done = _gather_half(at, values, right, out, i, _gather_wide(at, values, right, out, i, 0))
+        done = _gather_pair(at, values, right, out, i, done)
         if _gather_unit(at, values, right, out, i, done) < out.shape[1]:
             store(out, i, last, end)
 

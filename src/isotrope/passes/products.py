@@ -25,8 +25,8 @@ from isotrope.passes.limits import refuse
 from isotrope.sources.block import Block
 from isotrope.sources.buffers import add_to_rows
 
-# BLAS repacks the matrix for every piece, which stops showing at about this many rows.
-_LEAST_ROWS = 768
+# The calls made for every piece, and BLAS's repacking of the matrix, stop showing at about this many rows.
+_LEAST_ROWS = 2048
 # An iteration has at least about this many passes in which to earn back the loading of compiled loops.
 ITERATION_PASSES = 8
 

@@ -18,6 +18,8 @@ from isotrope.sources.split import FULLEST, Split, Thin, worth_compiling
 _COPY_COST = 150
 # One entry in SciPy's products, which serve jobs too small to compile: alone, and for each column it meets.
 _SCIPY_ENTRY, _SCIPY_COLUMN = 100, 12
+# Likewise one entry in the sums and squares of the columns.
+_SCIPY_SUMS = 300
 
 
 class _Matrix:
@@ -134,13 +136,15 @@ class SparseBlock(Block):
     def _for_product(self, width: int, origin: Vector | None) -> Split | None:
         matrix = self.values.matrix.rows
         entries = matrix.nnz / max(matrix.shape[0], 1)
-        by_scipy = entries * (_SCIPY_ENTRY + _SCIPY_COLUMN * width)
-        if not worth_compiling(by_scipy * self.job_rows):
+        by_scipy = entries * (_SCIPY_SUMS if origin is None else _SCIPY_ENTRY + _SCIPY_COLUMN * width)
+        compiled = worth_compiling(by_scipy * self.job_rows)
+        # Without the loops, or for sums alone, BLAS gains nothing on a column that need not be centred.
+        if not compiled or origin is None:
             filled = self.fill() > FULLEST if origin is None else origin != 0
-            quicker = by_scipy < self.width * (width - self.scan_cost)
-            return Split(filled.nonzero()[0], (~filled).nonzero()[0], by_scipy, compiled=False) if quicker else None
+            quicker = compiled or by_scipy < self.width * (width - self.scan_cost)
+            return Split(filled.nonzero()[0], (~filled).nonzero()[0], by_scipy, compiled) if quicker else None
         split = super().split(width, origin)
-        if split and origin is not None and not origin.any():
+        if split and not origin.any():
             # With no filled columns at all, the stored entries can be multiplied where they lie.
             whole = Split.all_thin(self.width, entries, width)
             return whole if whole.cost < split.cost + _COPY_COST * entries else split

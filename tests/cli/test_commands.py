@@ -127,7 +127,7 @@ def test_dropped_rows_are_counted_and_keep_their_place(tmp_path):
         (b"a,b\n7,2\n3,5\n", ["-k", "1", "--keep-info", "0.5"], "-k and --keep-info both"),
         (b"a,b\n7,2\n3,5\n", ["--labels", EXAMPLES / "t10k-labels-idx1-ubyte.gz"], "10,000"),
         (b"a,b\n7,2\n3,5\n", ["--rows", "5"], "not a range"),
-        (gzip.compress(b"\0\0\x08\x02\0\0\0\x09\0\0\0\x02abcd"), [], "in.dat"),
+        (gzip.compress(b"\0\0\x08\x02\0\0\0\x09\0\0\0\x02abcd", mtime=0), [], "in.dat"),
     ],
 )
 def test_bad_input_gets_a_message_and_leaves_the_output_alone(content, arguments, message, tmp_path):

@@ -18,7 +18,7 @@ SCORING_OFFSET, SOLVING_OFFSET = 16.0, 4.0
 def split_mean(centre: Centre, squares: Vector, harmless: float) -> tuple[Vector, Vector]:
     """Split a mean into the part that must come off before any product, and the part that can wait."""
     mean = centre.mean
-    origin = mean * (np.abs(mean) > np.sqrt(squares * (harmless**2 / centre.count)))
+    origin = np.where(abs(mean) > np.sqrt(squares * (harmless**2 / centre.count)), mean, 0.0)
     return origin, centre.less(origin)
 
 

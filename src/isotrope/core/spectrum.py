@@ -106,7 +106,7 @@ class Spectrum:
             tail = found[count:]
             if (missing := frame.size - count - len(tail)) > 0:
                 tail = np.append(tail, np.zeros(missing))
-        axes = np.multiply(axes, axis_signs(axes, frame.layout.dtype)[:, None], order="C")
+        axes = np.ascontiguousarray(axes * axis_signs(axes, frame.layout.dtype)[:, None])
         return cls(frame, values, axes, null, tail, rank if everything else None, solver)
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from os import PathLike
 from typing import Any
 
 from isotrope.sources.open import as_source
@@ -10,7 +9,8 @@ from isotrope.sources.source import Source
 
 
 def is_paths(x: Any) -> bool:
-    return isinstance(x[0] if isinstance(x, (list, tuple)) and x else x, (str, PathLike))
+    first = x[0] if isinstance(x, (list, tuple)) and x else x
+    return isinstance(first, str) or hasattr(type(first), "__fspath__")
 
 
 def source_of(x: Any, weights: Any = None, device: Any = None) -> Source:

@@ -27,6 +27,8 @@ from isotrope.sources.buffers import add_to_rows
 
 # The calls made for every piece, and BLAS's repacking of the matrix, stop showing at about this many rows.
 _LEAST_ROWS = 2048
+# Up to this many multiply-adds, working in float64 takes less time than casting the map would.
+_TINY_PRODUCT = 4096
 # An iteration has at least about this many passes in which to earn back the loading of compiled loops.
 ITERATION_PASSES = 8
 
@@ -66,8 +68,11 @@ def apply_to_few(affine: Affine, rows: Any) -> Array | None:
         return None
     if not 0 < rows.size <= CACHED_CELLS:
         return None
-    image = affine.cast(rows.dtype)(rows)
-    return image if math.isfinite(image[0, 0] if len(rows) == 1 else image[:, 0].sum()) else None
+    if rows.size * len(affine.bias) > _TINY_PRODUCT:
+        image = affine.cast(rows.dtype)(rows)
+    else:
+        image = affine(rows.astype(FLOAT64)).astype(rows.dtype)
+    return image if math.isfinite(image[0, 0] if len(rows) == 1 else image[:, 0].dot(image[:, 0])) else None
 
 
 @dataclass(frozen=True, eq=False)

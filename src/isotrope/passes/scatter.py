@@ -39,7 +39,6 @@ class _OutOfRange(Exception):
     """The working type overflowed, underflowed or rounded where it was meant to be exact."""
 
 
-@np.errstate(all="ignore")
 def block_moments(block: Block, careful: bool = False) -> Moments:
     """Gather the mean and scatter. Unless ``careful``, float32 input is multiplied in float32."""
     if not block.count:
@@ -48,6 +47,11 @@ def block_moments(block: Block, careful: bool = False) -> Moments:
     at_once = block.cells <= FEW_CELLS or (len(block) <= block.width and (careful or block.dtype == FLOAT64))
     if at_once and block.is_plain and (few := few_moments(block.values, diagonal=False)):
         return few
+    return _in_pieces(block, careful)
+
+
+@np.errstate(all="ignore")
+def _in_pieces(block: Block, careful: bool) -> Moments:
     split, sample = block.split(None), block.sample()
     origin = origin_of(sample, split)
     mean_squares = mean_squares_about(origin, sample)

@@ -40,8 +40,9 @@ def pass_cost(order: int, count: int) -> float:
 
 def eigenpairs(matrix: Matrix, noise: Vector, count: int, rtol: float, request: Request) -> Ritz:
     """Return at least ``count`` leading pairs. Entry (i, j) may be off by ``sqrt(noise[i] * noise[j])``."""
-    values, vectors, errors = _by_iteration(matrix, count, rtol, request.seed) or _by_lapack(matrix, count)
-    return Ritz(values, vectors, errors + (vectors * vectors) @ noise + _LAPACK_ERROR * values[:1])
+    values, vectors, errors = _by_iteration(matrix, count, rtol, request.seed) or (*_by_lapack(matrix, count), 0.0)
+    largest = values[0] if len(values) else 0.0
+    return Ritz(values, vectors, (vectors * vectors).dot(noise) + (errors + _LAPACK_ERROR * largest))
 
 
 def count_for_share(matrix: Matrix, share: float, rtol: float, seed: int) -> int:
@@ -77,7 +78,7 @@ def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | 
     return found and found.first(count)
 
 
-def _by_lapack(matrix: Matrix, count: int) -> Ritz:
+def _by_lapack(matrix: Matrix, count: int) -> tuple[Vector, Matrix]:
     order = len(matrix)
     if 0 < 5 * count <= order and order >= (_FEW_FROM_IN_COMMAND if on_command_line() else _FEW_FROM):
         from scipy.linalg import eigh
@@ -88,4 +89,4 @@ def _by_lapack(matrix: Matrix, count: int) -> Ritz:
     else:
         with quiet_blas(order) if order < _THREADS_HELP_FROM else nullcontext():
             values, columns = np.linalg.eigh(matrix)
-    return Ritz(values[::-1], columns.T[::-1].copy(), np.zeros(len(values)))
+    return values[::-1], columns.T[::-1].copy()

@@ -188,9 +188,11 @@ class Held(Source):
 
     def costs(self) -> Costs:
         block = self.block
-        split = block.split(None) if self.n_rows and self.layout.width > _FEW_COLUMNS and not self.carry else None
+        if not self.n_rows or self.layout.width <= _FEW_COLUMNS or self.carry:
+            return DENSE
+        split = block.split(None)
         work = 1 if split is None else (split.cost + max(block.scan_cost, 0) * block.width) / (block.width**2 / 2)
-        return Costs(0, block.cells / max(len(block) * block.width, 1), work)
+        return Costs(0, block.cells / (len(block) * block.width), work)
 
 
 class Prepared(Source):

@@ -22,9 +22,10 @@ wheel: .venv/dev
 	rm -rf dist
 	$(BIN)/python -m build --wheel
 
-# ROWS="2 13" runs only those rows. DATA names a folder that holds fashion-mnist/.
+# ROWS="2 13" runs only those rows, and not the table of accuracy. DATA names a folder that holds fashion-mnist/.
 bench: .venv/bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ROWS) --write $(if $(DATA),--data $(DATA))
+	$(if $(ROWS),,$(BIN)/python -m benchmarks.accuracy)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -78,7 +78,7 @@ def write(new_lines):
 
 
 def _chart(lines):
-    figure = Figure((10, 0.26 * len(lines) + 1), layout="constrained")
+    figure = Figure((10, 0.2 * len(lines) + 1), layout="constrained")
     axes = figure.subplots()
     names = [f"{cells[0]}. {cells[1].replace('`', '')}" for cells in lines]
     ratios, floors = ([float(cells[at].rstrip("x")) for cells in lines] for at in (5, 6))
@@ -90,9 +90,10 @@ def _chart(lines):
         xscale="log",
         xlabel="The fastest peer's time over ours",
         ylim=(len(lines) - 0.4, -0.6),
-        xlim=(0.7, 2 * max(ratios)),
+        xlim=(0.8 * min(*ratios, 1), 2 * max(ratios)),
     )
-    axes.set_xticks([1, 2, 5, 10, 20, 50], ["1x", "2x", "5x", "10x", "20x", "50x"])
+    ticks = [tick for tick in (0.2, 0.5, 1, 2, 5, 10, 20, 50) if tick > 0.8 * min(*ratios, 1)]
+    axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
     axes.tick_params(axis="y", labelsize=8, length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")

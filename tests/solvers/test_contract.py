@@ -152,6 +152,18 @@ def test_the_weakest_components_of_a_square_matrix_need_no_qr(center):
     assert_same_axes(fitted.components_[:-1], axes, atol=1e-7)
 
 
+@pytest.mark.parametrize("top", [1.001, 1.01, 1.05])
+@pytest.mark.parametrize("rank", [9, 13])
+def test_iteration_finds_a_direction_that_only_two_rows_hold(rank, top):
+    rng = np.random.default_rng(1)
+    left = rng.standard_normal((6000, rank))
+    left[:, 0] = left[[1, 7]] = 0
+    left[[1, 7], 0] = 1, -1
+    right = np.linalg.qr(rng.standard_normal((600, rank)))[0].T
+    rows = (np.linalg.qr(left)[0] * np.r_[top, 0.9 ** np.arange(rank - 1)] @ right).astype("float32")
+    assert_allclose(iso.PCA(1, center=False, solver="krylov").fit(rows).singular_values_, top, rtol=1e-4)
+
+
 def test_iteration_finds_a_strong_direction_that_its_sample_missed():
     rows = np.zeros((20_000, 101))
     rows[:, :100] = with_spreads(20_000, 100, 0.7 ** np.arange(100))

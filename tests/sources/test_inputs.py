@@ -81,6 +81,19 @@ def test_a_small_sparse_matrix_with_weights(far, dtype, any_size):
     assert (stored.toarray() == rows).all()
 
 
+@pytest.mark.parametrize("store", [scipy.sparse.csr_array, np.asarray])
+@pytest.mark.parametrize("solver", ["covariance", "krylov", "gram"])
+def test_weights_that_pick_the_rows_of_a_mostly_zero_column_far_from_zero(solver, store, any_size):
+    rng = np.random.default_rng(2)
+    rows, picked = rng.standard_normal((1500, 80)) * (rng.random((1500, 80)) < 0.05), rng.random(1500) < 0.1
+    rows[:, 0] = picked * (1.7e9 + rng.standard_normal(1500))
+    exact = centred(rows[picked])
+    assert_allclose(iso.var(store(rows), weights=picked), exact.var(axis=0, ddof=1), rtol=1e-11)
+    assert_allclose(iso.cov(store(rows), weights=picked), np.cov(exact.T), atol=1e-12)
+    fitted = iso.PCA(3, solver=solver).fit(store(rows), sample_weight=picked)
+    assert_contract(fitted.singular_values_, exact_svd(exact)[0], "float64")
+
+
 def test_repeated_sparse_entries_add_up_and_stay_as_they_were(any_size):
     data, indices, indptr = np.array([200, 100, 3, 4, 5], "uint8"), np.array([0, 0, 1, 1, 0]), np.array([0, 2, 3, 5])
     rows = scipy.sparse.csr_array((data, indices, indptr), shape=(3, 2))

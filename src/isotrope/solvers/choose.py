@@ -14,13 +14,15 @@ from isotrope.passes.factor import LOOP_SAVING
 from isotrope.passes.products import ITERATION_PASSES
 from isotrope.solvers.effort import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
 from isotrope.solvers.eigen import lapack_cost, pass_cost
-from isotrope.solvers.krylov import sample_stride, takes_small_steps
+from isotrope.solvers.krylov import sample_stride
 from isotrope.solvers.shares import FIRST_GUESS
 from isotrope.sources.source import DENSE, Costs
 from isotrope.sources.split import worth_compiling
 
-# Passes that iteration needs in float32, counting the one for the means: on a steep spectrum, and on a usual one.
-_FEWEST_PASSES, _USUAL_PASSES = 5.5, 6
+# Passes that a whole block of vectors needs in float32, counting the one for the means.
+_BLOCK_PASSES = 6
+# A sample shows for little whether the spectrum is steep, so then even this share of the usual passes is worth a look.
+_IF_STEEP = 0.8
 # Allocating, centring and merging one entry of a direct route's matrix.
 _HANDLING = 1200
 # A share may need any number of components, so iterating has to promise this many times more.
@@ -81,10 +83,9 @@ def _iteration_budget(n: int, layout: Layout, request: Request, costs: Costs, sq
     """Return how many vectors iteration can multiply in a direct route's time, or 0 if that is unlikely to do."""
     d, sought = layout.width, request.cut.count or FIRST_GUESS
     order, step, usual = min(n, d), block_size(sought), usual_passes(sought, TOLERANCES[layout.dtype][0])
-    if request.cut.count and takes_small_steps(n, sought, costs):
-        step, needed = step_size(sought), usual
-    else:  # A sample shows for little whether the spectrum is steep, so even a slim chance of gain is worth a look.
-        needed = (_FEWEST_PASSES if sample_stride(n, step, costs) else _USUAL_PASSES) * (4 + layout.dtype.itemsize) / 8
+    needed = _BLOCK_PASSES * (4 + layout.dtype.itemsize) / 8
+    if request.cut.count and not costs.rereading:
+        step, needed = step_size(sought), usual * (_IF_STEEP if sample_stride(n, step, costs) else 1)
     compiled = worth_compiling(ITERATION_PASSES * LOOP_SAVING * n * d * layout.dtype.itemsize)
     product = costs.product(layout.dtype) * (1 if compiled else _UNCOMPILED)
     each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + upkeep(sought, step, d)

@@ -19,7 +19,7 @@ from isotrope.kernels.pool import single_threaded_blas
 from isotrope.passes.limits import suits_float32
 from isotrope.passes.products import product
 from isotrope.passes.variances import block_variances
-from isotrope.solvers.effort import MOST_BLOCKS, PASS_OVERHEAD, block_size, passes_left, step_size
+from isotrope.solvers.effort import MOST_BLOCKS, PASS_OVERHEAD, block_size, passes_left
 from isotrope.solvers.lanczos import Ritz, Search
 from isotrope.solvers.shares import FIRST_GUESS, likely_count
 from isotrope.sources.source import Costs, Held, Source
@@ -36,14 +36,10 @@ _ATOL_SPENT = 0.05
 _LOCKED = 1e-3
 # A sample needs this many rows for each vector to show its axis. It pays only if it is a small share of the rows.
 _SAMPLE_ROWS_A_VECTOR, _SHORTEST_STRIDE, _LONGEST_STRIDE, _SAMPLE_PASSES = 20, 8, 24, 3
-# About how far a sample's axes are from the true ones.
-_SAMPLE_ERROR = 0.2
+# A few random vectors take about as much work as a whole block would that started this far from the axes.
+_LIKE_A_BLOCK_FROM = 0.2
 # A sample's own noise flattens its spectrum, so it has to overshoot the budget by this much to be believed.
 _SAMPLE_DOUBT = 1.4
-# What a start from a sample keeps of every direction: some twenty times the residual that float32 allows.
-_SEEDED = 3e-3
-# A whole block makes more of a sample's axes than small steps do, until it is this many of them wide.
-_WIDEST_FROM_SAMPLE = 3
 
 
 class _Scatter:
@@ -69,25 +65,22 @@ class _Scatter:
         images[:, self.constant] = 0
         return images
 
-    def head_start(self, start: Matrix, count: int, dtype: DType, budget: float) -> Matrix | None:
-        """Turn random vectors towards the leading axes of a sample, if the rows are many and at hand.
+    def looks_too_flat(self, start: Matrix, count: int, dtype: DType, budget: float) -> bool:
+        """Say whether a sample's spectrum is too flat for the budget, if the rows are many and at hand.
 
-        Return None where the sample's spectrum is too flat for the budget.
+        Its axes are not used: from them, the others could converge before a direction that it missed had shown.
         """
         size = len(start)
-        if not isinstance(self.source, Held) or not (stride := sample_stride(self.frame.centre.rows, size, self.costs)):
-            return start
-        sample, turned = Held(self.source.whole()[::stride], self.source.layout), start
+        stride = sample_stride(self.frame.centre.rows, size, self.costs)
+        if not isinstance(self.source, Held) or not stride or budget == math.inf:
+            return False
+        sample = Held(self.source.whole()[::stride], self.source.layout)
         for _ in range(_SAMPLE_PASSES):
-            columns, stretch = np.linalg.qr(self.times(dtype, turned, sample).T)
-            turned = columns.T
-        values = np.linalg.svd(stretch, compute_uv=False)
-        passes = 1 + passes_left(values, count, size, _SAMPLE_ERROR / TOLERANCES[self.frame.layout.dtype][0])
-        if passes * (size + PASS_OVERHEAD) > _SAMPLE_DOUBT * budget:
-            return None
-        mix = np.linalg.qr(start[:, :size])[0]  # So that any few of the vectors hold all the sample's axes.
-        # A strong direction that the sample missed must still be in every vector, enough to show in its residual.
-        return mix @ turned * (self.frame.squares > 0) + _SEEDED * start
+            columns, stretch = np.linalg.qr(self.times(dtype, start, sample).T)
+            start = columns.T
+        values, rtol = np.linalg.svd(stretch, compute_uv=False), TOLERANCES[self.frame.layout.dtype][0]
+        passes = 1 + passes_left(values, count, size, _LIKE_A_BLOCK_FROM / rtol)
+        return passes * (size + PASS_OVERHEAD) > _SAMPLE_DOUBT * budget
 
 
 def sample_stride(n_rows: int, size: int, costs: Costs) -> int:
@@ -95,13 +88,6 @@ def sample_stride(n_rows: int, size: int, costs: Costs) -> int:
     # A sparse sample must hold enough entries to show as much as a dense one.
     stride = min(int(n_rows * costs.fill) // (_SAMPLE_ROWS_A_VECTOR * size), _LONGEST_STRIDE)
     return stride if stride >= _SHORTEST_STRIDE and not costs.rereading else 0
-
-
-def takes_small_steps(n_rows: int, count: int, costs: Costs) -> bool:
-    """Say whether to start from a few random vectors, which needs the fewest products but many passes."""
-    size = block_size(count)
-    sampled = sample_stride(n_rows, size, costs) and size <= _WIDEST_FROM_SAMPLE * step_size(count)
-    return not (costs.rereading or sampled)
 
 
 def solve(source: Source, request: Request, budget: float = math.inf) -> Estimate | None:
@@ -127,9 +113,12 @@ def solve(source: Source, request: Request, budget: float = math.inf) -> Estimat
     while count:
         # Threads that BLAS woke between passes would go on spinning, in the way of ours.
         with single_threaded_blas():
-            start = random_start() if len(vectors) else scatter.head_start(random_start(), count, dtype, budget)
-            small_steps = not len(vectors) and takes_small_steps(frame.centre.rows, count, scatter.costs)
-            found = None if start is None else _leading(scatter, start, count, dtype, budget, small_steps)
+            start = random_start()
+            if not len(vectors) and scatter.looks_too_flat(start, count, dtype, budget):
+                return None
+            # A few random vectors need the fewest products, and a whole block the fewest passes.
+            small_steps = not len(vectors) and not scatter.costs.rereading
+            found = _leading(scatter, start, count, dtype, budget, small_steps)
         if found is None:
             return None
         values, vectors, errors = found

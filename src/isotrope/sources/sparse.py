@@ -20,6 +20,8 @@ _COPY_COST = 150
 _SCIPY_ENTRY, _SCIPY_COLUMN = 100, 12
 # Likewise one entry in the sums and squares of the columns.
 _SCIPY_SUMS = 300
+# Entries whose columns are counted at a time, which bounds the memory that it takes.
+_ENTRIES_COUNTED = 2**20
 
 
 class _Matrix:
@@ -41,8 +43,10 @@ class _Matrix:
     def fill(self) -> Vector:
         height, width = self.rows.shape
         counts = np.zeros(width)
-        for start in range(0, self.rows.nnz, 2**20):
-            counts += np.bincount(self.rows.indices[start : min(start + 2**20, self.rows.nnz)], minlength=width)
+        for start in range(0, self.rows.nnz, _ENTRIES_COUNTED):
+            counts += np.bincount(
+                self.rows.indices[start : min(start + _ENTRIES_COUNTED, self.rows.nnz)], minlength=width
+            )
         return counts / max(height, 1)
 
 
@@ -125,10 +129,20 @@ class SparseBlock(Block):
         )
 
     def fill(self) -> Vector:
-        return np.asarray(self.values.matrix.fill)
+        """Return each column's share of non-zeros: of the rows or, where that is more, of their weight."""
+        fill: Vector = self.values.matrix.fill
+        if self.weights is None:
+            return fill
+        weight = np.zeros(self.width)
+        for rows in self.steps(max(1, _ENTRIES_COUNTED * len(self) // (self.cells or 1))):
+            part = self.values[rows].stored()
+            weight += np.bincount(part.indices, self.weights[rows].repeat(np.diff(part.indptr)), self.width)
+        return np.maximum(fill, weight / (self.count or 1))
 
     def split(self, width: int | None, origin: Vector | None = None) -> Split | None:
-        known, key = self.values.matrix.splits, (width, origin is None or origin.nonzero()[0].tobytes())
+        # With no origin yet, the split decides which columns are centred, and that depends on these rows' weights.
+        known = {} if origin is None and self.weights is not None else self.values.matrix.splits
+        key = width, origin is None or origin.nonzero()[0].tobytes()
         if key not in known:
             known[key] = super().split(None, origin) if width is None else self._for_product(width, origin)
         return cast("Split | None", known[key])

@@ -1,4 +1,4 @@
-"""Ordinary jobs that nothing was tuned to. None should be slower than its peer."""
+"""Ordinary jobs in other sizes, types and containers. None should be slower than its peer."""
 
 from dataclasses import replace
 from functools import partial

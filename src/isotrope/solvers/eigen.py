@@ -50,15 +50,20 @@ def count_for_share(matrix: Matrix, share: float, rtol: float, seed: int) -> int
     order = len(matrix)
     if order < _GUESSED_FROM:
         return order
-    start = np.random.default_rng(seed).standard_normal((block_size(FIRST_GUESS), order))
-    count = likely_count(lambda rows: times(rows, matrix), start, matrix.trace(), share)
+    count = likely_count(lambda rows: times(rows, matrix), _start(order, FIRST_GUESS, seed), matrix.trace(), share)
     return count if _affordable_passes(order, count, rtol) else order
+
+
+def _start(order: int, count: int, seed: int) -> Matrix:
+    return np.random.default_rng(seed).standard_normal((block_size(count), order))
 
 
 def _affordable_passes(order: int, count: int, rtol: float) -> float:
     """Return how many passes iteration can make in LAPACK's time, or 0 if that is unlikely to do."""
-    passes = lapack_cost(order, count) / pass_cost(order, count) if count and order >= _FEW_FROM else 0
-    return passes if passes and passes >= usual_passes(count, rtol) else 0
+    if not count or order < _FEW_FROM:
+        return 0
+    passes = lapack_cost(order, count) / pass_cost(order, count)
+    return passes if passes >= usual_passes(count, rtol) else 0
 
 
 def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | None:
@@ -74,7 +79,7 @@ def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | 
         passes * (step_size(count) + PASS_OVERHEAD),
     )
     with single_threaded_blas():
-        found = search.from_random(np.random.default_rng(seed).standard_normal((block_size(count), order)), count)
+        found = search.from_random(_start(order, count, seed), count)
     return found and found.first(count)
 
 

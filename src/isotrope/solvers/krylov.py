@@ -45,10 +45,10 @@ _SAMPLE_DOUBT = 1.4
 class _Scatter:
     """A frame's scatter as an operator on rows."""
 
-    def __init__(self, source: Source, request: Request) -> None:
+    def __init__(self, source: Source, request: Request, costs: Costs) -> None:
         moments = source.reduce(block_variances)
         self.source, self.frame = source, Frame.of(source.layout, moments.centre, moments.squares, request)
-        self.request, self.costs = request, source.costs()
+        self.request, self.costs = request, costs
         scale = 1.0 if self.frame.scale is None else self.frame.scale
         self.constant = np.flatnonzero(self.frame.squares == 0)
         self.rest = split_mean(self.frame.centre, self.frame.squares, SOLVING_OFFSET)[1]
@@ -90,9 +90,9 @@ def sample_stride(n_rows: int, size: int, costs: Costs) -> int:
     return stride if stride >= _SHORTEST_STRIDE and not costs.rereading else 0
 
 
-def solve(source: Source, request: Request, budget: float = math.inf) -> Estimate | None:
+def solve(source: Source, request: Request, costs: Costs, budget: float) -> Estimate | None:
     """Return None where the spectrum is too flat to finish within ``budget``, counted in vectors multiplied."""
-    scatter = _Scatter(source, request)
+    scatter = _Scatter(source, request, costs)
     frame, limit = scatter.frame, rank_limit(scatter.frame, request)
     rng, varying = np.random.default_rng(request.seed), frame.squares > 0
     share = request.cut.share if request.cut.by_variance else None
@@ -108,8 +108,9 @@ def solve(source: Source, request: Request, budget: float = math.inf) -> Estimat
         likely = likely_count(partial(scatter.times, dtype), random_start(), frame.total, share)
         if _PRODUCTS_A_COMPONENT * likely > budget:
             return None
-        # With no other route to fall back on, a wild guess must not decide how much memory is asked for.
-        count = min(likely, limit, _BOLDEST_GUESS if budget == math.inf else likely)
+        count = min(likely, limit)
+        if budget == math.inf:  # With no route to fall back on, a wild guess must not decide the memory asked for.
+            count = min(count, _BOLDEST_GUESS)
     while count:
         # Threads that BLAS woke between passes would go on spinning, in the way of ours.
         with single_threaded_blas():
@@ -117,7 +118,7 @@ def solve(source: Source, request: Request, budget: float = math.inf) -> Estimat
             if not len(vectors) and scatter.looks_too_flat(start, count, dtype, budget):
                 return None
             # A few random vectors need the fewest products, and a whole block the fewest passes.
-            small_steps = not len(vectors) and not scatter.costs.rereading
+            small_steps = not len(vectors) and not costs.rereading
             found = _leading(scatter, start, count, dtype, budget, small_steps)
         if found is None:
             return None

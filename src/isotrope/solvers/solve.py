@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 
 from isotrope.core.arrays import FLOAT64
@@ -35,8 +34,9 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, Tally | None]:
         check_one_pass(request)
         tally = gather(source, request)
         return from_tally(tally, source.layout, request), tally
-    for route in choose(source.estimated_rows, source.layout, request, source.costs()):
-        solver = partial(krylov.solve, budget=route.budget) if route.solver == "krylov" else _DIRECT[route.solver]
+    costs = source.costs()
+    for route in choose(source.estimated_rows, source.layout, request, costs):
+        solver = _DIRECT.get(route.solver) or partial(krylov.solve, costs=costs, budget=route.budget)
         # Weak components may need another pass.
         with source.between_passes() if request.cut.count is request.cut.share is None else nullcontext():
             if (estimate := solver(source, request)) is not None:
@@ -67,8 +67,8 @@ def estimate_from(tally: Tally, layout: Layout, request: Request) -> Estimate:
 
 def from_tally(tally: Tally, layout: Layout, request: Request) -> Spectrum:
     estimate = estimate_from(tally, layout, request)
-    if not request.invert and estimate.frame.is_graded and not estimate.is_settled():
-        estimate = replace(estimate_from(tally, layout, replace(request, invert=True)), request=request)
+    if isinstance(tally, Moments) and not request.invert and estimate.frame.is_graded and not estimate.is_settled():
+        estimate = covariance.from_moments(tally, layout, request, graded=True)
     if doubtful := int(estimate.doubtful()[: estimate.count].sum()):
         warnings.warn(
             f"{doubtful} weak component(s) may be inexact, and the rows cannot be read again. "

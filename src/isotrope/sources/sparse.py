@@ -171,12 +171,10 @@ class SparseBlock(Block):
     def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, Thin]:
         if not split.compiled:
             part = self.values[rows].stored()
-            if not len(split.filled):
-                return np.empty((part.shape[0], 0), buffers.dtype), _SciPyEntries(
-                    part.astype(buffers.dtype, copy=False)
-                )
-            dense = buffers.less(part[:, split.filled].toarray(), origin[split.filled])
-            return dense, _SciPyEntries(part[:, split.thin].astype(buffers.dtype, copy=False))
+            dense = np.empty((part.shape[0], 0), buffers.dtype)
+            if len(split.filled):
+                dense, part = buffers.less(part[:, split.filled].toarray(), origin[split.filled]), part[:, split.thin]
+            return dense, _SciPyEntries(part.astype(buffers.dtype, copy=False))
 
         from isotrope.kernels.thin import Entries, split_sparse
 

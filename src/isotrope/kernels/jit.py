@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+
+from isotrope import __version__
+from isotrope.core import arrays
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,8 +19,20 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract"}, 
 _INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
+def _source_digest() -> str:
+    """Identify all the code and constants that a kernel can be compiled from."""
+    paths = [*sorted(Path(__file__).parent.rglob("*.py")), Path(arrays.__file__)]
+    sources = [path.read_bytes() for path in paths if path.is_file()]  # A zipped package has only its version.
+    return hashlib.sha256(b"".join([__version__.encode(), *sources])).hexdigest()[:12]
+
+
+_DIGEST = _source_digest()
+
+
 def kernel(function: Function, **options: Any) -> Function:
     """Compile a serial loop that releases the GIL, and keep the machine code on disk where that is possible."""
+    # Numba checks only the kernel's own file, and not those that it imports. It names the cache after the function.
+    function.__qualname__ += f"_{_DIGEST}"
     try:
         return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
     except RuntimeError:  # No folder is writable.

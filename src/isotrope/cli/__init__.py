@@ -5,7 +5,9 @@ from __future__ import annotations
 import atexit
 import gc
 import importlib
+import io
 import signal
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,6 +72,9 @@ def main() -> None:
     """Exact, fast PCA, whitening, factor analysis and ICA of files of any size."""
     # Python would sweep every imported module for cycles on its way out, which takes a tenth of a small job.
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A column's name may have letters that the output's encoding lacks. Standard error escapes them too.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 for _name in COMMANDS:

@@ -44,7 +44,7 @@ def progress(chunks: Iterator[Chunk], total: int) -> Iterator[Chunk]:
             done += len(chunk)
             if time.monotonic() < due:
                 continue
-            if not sys.stderr.isatty():
+            if sys.stderr is None or not sys.stderr.isatty():
                 note(f"Read {done:,} of about {max(total, done):,} rows ({done / max(total, done):.0%}).")
                 due = time.monotonic() + _LOG_SECONDS
                 continue

@@ -28,7 +28,7 @@ def command(corr: bool, ddof: float, missing: str, output: str | None, as_json: 
     from isotrope.methods.statistics import moments_of
 
     check_amount("ddof", ddof)
-    check_outputs(given, output, as_json=as_json)
+    check_outputs(given, output if as_json else output or "-", as_json=as_json)
     files = open_files(given)
     with fitting_source(files, given) as source:
         complete, gaps = without_gaps(source, missing)

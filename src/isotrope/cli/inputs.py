@@ -32,6 +32,8 @@ def check_outputs(given: dict[str, Any], rows: str | None, *others: str | None, 
         raise InputError("-o - and --json both write to standard output. Give -o a file.")
     if rows:
         check_writable(rows)
+    if as_json:
+        check_writable("-")
     inputs = [*given.get("files", ()), given.get("labels"), given.get("model")]
     taken = {Path(path).resolve(): "an input" for path in inputs if path and path != "-"}
     for path in filter(None, [None if rows == "-" else rows, *others]):

@@ -35,6 +35,8 @@ _CELLS_A_THREAD, _ROWS_A_THREAD = 2**16, 256
 def check_writable(path: str | PathLike[str]) -> None:
     """Refuse an unknown suffix or a missing folder, before any work is done."""
     if str(path) == "-":
+        if sys.stdout is None:
+            raise InputError("Cannot write to standard output: it is closed. Redirect it to a file.")
         return
     if Path(path).suffix.lower() not in WRITERS:
         raise InputError(f"Cannot tell which format to write to {path}. End its name with {', '.join(WRITERS)}.")

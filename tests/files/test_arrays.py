@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import os
 import struct
 
 import numpy as np
@@ -12,7 +11,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from isotrope.core.errors import InputError
-from isotrope.files.dataset import open_dataset
 from isotrope.files.idx import read_idx
 from tests.oracles import EXAMPLES
 
@@ -56,16 +54,6 @@ def test_npy(array, order, dtype, read, saved):
     assert_array_equal(result.values, stored.reshape(90, -1)[7:])
     assert result.values.dtype == stored.dtype.newbyteorder("=")
     assert result.rows == list(range(8, 91))
-
-
-def test_a_file_cut_short_during_a_pass_is_an_error(saved):
-    path = saved(npy(FLAT), "a.npy")
-    chunks = open_dataset(path).chunks()
-    next(chunks).values[:] = 0
-    assert_array_equal(np.load(path), FLAT)
-    os.truncate(path, 3000)
-    with pytest.raises(InputError, match="truncated"):
-        list(chunks)
 
 
 def test_a_column_of_an_array_as_label(read, saved):

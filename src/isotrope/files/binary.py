@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import io
 import math
-import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -55,9 +53,8 @@ class RawArray:
         return math.prod(self.shape[1:])
 
     def blocks(self, start: int, size: int) -> Iterator[Array]:
-        """Yield flattened rows from ``start`` on. An array of several blocks is mapped, which saves a copy."""
+        """Yield flattened rows from ``start`` on. They are copied, since a mapped file that shrinks raises SIGBUS."""
         n = self.shape[0]
-        mapped = n > size and not self.file.gzipped and self.offset % self.dtype.itemsize == 0
         with self.file.open() as stream:
             for first in range(start, n, size):
                 count = min(size, n - first)
@@ -66,11 +63,10 @@ class RawArray:
                     for position, column in enumerate(columns):
                         self._fill(column, stream, position * n + first)
                     block = columns.reshape(*self.shape[:0:-1], count).T.reshape(count, -1)
-                elif mapped:
-                    block = self._window(stream, first, count)
                 else:
                     block = np.empty((count, self.width), self.dtype)
                     self._fill(block, stream, first * self.width)
+                self.file.check_unchanged()
                 yield block.astype(self.dtype.newbyteorder("="), copy=False)
             # Gzip verifies its checksum only on reaching the end.
             stream.read(1)
@@ -82,19 +78,7 @@ class RawArray:
     def _fill(self, target: Array, stream: io.BufferedIOBase, index: int) -> None:
         stream.seek(self.offset + index * self.dtype.itemsize)
         if stream.readinto(target.reshape(-1).view(np.uint8).data) < target.nbytes:
-            raise self._truncated()
-
-    def _window(self, stream: Any, first: int, count: int) -> Array:
-        """Map only these rows, since mapped pages count as our memory, and fetch them before they are needed."""
-        start, size = self.offset + first * self.width * self.dtype.itemsize, count * self.width * self.dtype.itemsize
-        if stream.seek(0, io.SEEK_END) < start + size:
-            raise self._truncated()
-        window = np.asarray(np.memmap(stream, np.uint8, "c", start, size))
-        window[:: mmap.PAGESIZE].max()
-        return window.view(self.dtype).reshape(count, self.width)
-
-    def _truncated(self) -> InputError:
-        return InputError(f"{self.file.name} is truncated: it ends before the rows that its header promises.")
+            raise InputError(f"{self.file.name} is truncated: it ends before the rows that its header promises.")
 
     def _size(self, expected: int) -> int:
         file = self.file

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,10 @@ class Cluster(Source):
         from isotrope.sources.dask import tree_total
 
         work = _Work(summarise, self.carry)
-        return tree_total([delayed(work.run)(delayed(part, traverse=False)) for part in self.parts])
+        with ExitStack() as watches:  # Workers open the files afresh, so they cannot see a change between passes.
+            for file in self.files.dataset.files:
+                watches.enter_context(file.watched())
+            return tree_total([delayed(work.run)(delayed(part, traverse=False)) for part in self.parts])
 
 
 class _Work:

@@ -53,14 +53,14 @@ def open_dataset(
             )
         if len({reader.image_shape for reader in (readers[0], readers[-1])} - {None}) > 1:
             raise InputError(f"The images in {file.name} differ in shape from those in {files[0].name}.")
-    return Dataset(readers, options)
+    return Dataset(files, readers, options)
 
 
 class Dataset:
     """The chosen rows and columns of some files. ``chunks`` reads them, as often as it is called."""
 
-    def __init__(self, readers: Sequence[Reader], options: ReadOptions) -> None:
-        self._readers = readers
+    def __init__(self, files: Sequence[Stored], readers: Sequence[Reader], options: ReadOptions) -> None:
+        self.files, self._readers = files, readers
         chosen = readers[0].selection
         self.names = tuple(map(chosen.name, chosen.values)) if chosen.header else None
         self.n_columns = len(chosen.values)

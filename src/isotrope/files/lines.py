@@ -55,6 +55,7 @@ class Lines:
         with self.file.open() as stream:
             try:
                 while piece := stream.read(size):
+                    self.file.check_unchanged()
                     yield (piece if self.encoding == "utf-8" else decoder.decode(piece).encode()).removeprefix(mark)
                     # Pieces grow, so that a look at the head reads little, and parsing starts soon.
                     size, mark = min(4 * size, CHUNK_BYTES), b""

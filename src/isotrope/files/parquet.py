@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -34,13 +34,11 @@ class ParquetReader:
         self._file = file
         if file.gzipped:
             raise InputError(f"{file.name} is a Parquet file inside a gzip file. Unpack it first.")
-        try:
+        with self._reading():
             self._metadata = pyarrow.parquet.read_metadata(file.path)
             self._schema = schema = self._metadata.schema.to_arrow_schema()
             self._index = (schema.pandas_metadata or {}).get("index_columns", [])
             self._names = names = tuple(schema.names)
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise self._damaged(error) from None
         check_columns(file.name, len(names), MAX_TABLE_COLUMNS)
         if len(set(names)) < len(names):
             raise InputError(f"{file.name} has two columns of the same name. Rename one.")
@@ -113,7 +111,7 @@ class ParquetReader:
 
     def _read(self, columns: Sequence[int], size: int) -> Iterator[pa.Table]:
         names = [self._names[at] for at in dict.fromkeys(columns)]
-        try:
+        with self._reading():
             reader = pyarrow.parquet.ParquetFile(
                 self._file.path,
                 metadata=self._metadata,
@@ -123,9 +121,16 @@ class ParquetReader:
             )
             with closing(reader):
                 for batch in reader.iter_batches(size, columns=names):
+                    self._file.check_unchanged()
                     yield pa.Table.from_batches([batch])
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise self._damaged(error) from None
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._file.watched():
+            try:
+                yield
+            except (pa.ArrowException, OSError, ValueError) as error:
+                raise self._damaged(error) from None
 
     def _matrix(self, table: pa.Table) -> Array:
         if self._needs_cast:

@@ -34,9 +34,11 @@ SHOWN_PLACES = 9
 
 
 def read_workbook(file: Stored, options: ReadOptions) -> HeldReader:
-    _check_size(file)
+    with file.watched():
+        _check_size(file)
+        content = file.path.read_bytes()
     try:
-        book = fastexcel.read_excel(content := file.path.read_bytes())
+        book = fastexcel.read_excel(content)
         sheets = [_named(file, book.sheet_names, options.sheet)] if options.sheet is not None else book.sheet_names
         for sheet in sheets:
             records, fractional = _load(content, sheet, hidden_too=options.sheet is not None)

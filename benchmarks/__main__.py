@@ -1,6 +1,9 @@
 import argparse
 import importlib
 import pkgutil
+import sys
+import time
+import traceback
 
 from benchmarks import data, page, workloads
 from benchmarks.registry import WORKLOADS, Unavailable
@@ -9,21 +12,20 @@ from benchmarks.timing import race
 
 def run(workload, rounds):
     """Time one row, print every contestant's time, and return the row's line of the table."""
+    start = time.perf_counter()
+    contest = workload.prepare()
     try:
-        contest = workload.prepare()
-    except Unavailable as reason:
-        print(f"{workload.row}: not run, {reason}")
-        return page.unmeasured(workload, reason)
-    try:
-        ours, peers = race(contest, rounds)
+        ours, peers, inexact = race(contest, rounds)
     finally:
         contest.close()
-    others = ", ".join(f"{name} {seconds:.3g}" for name, seconds in peers.items())
+    times = peers | {f"{name} (inexact)": seconds for name, seconds in inexact.items()}
     print(
-        f"{workload.row}: {min(peers.values()) / ours:.2f}x (floor {workload.floor:.3g}); ours {ours:.3g} s; {others}",
+        f"{workload.row}: {min(peers.values()) / ours:.2f}x (floor {workload.floor:.3g}); ours {ours:.3g} s;",
+        *(f"{name} {seconds:.3g};" for name, seconds in times.items()),
+        f"{time.perf_counter() - start:.0f} s in all",
         flush=True,
     )
-    return page.measured(workload, ours, peers)
+    return page.measured(workload, ours, peers, inexact)
 
 
 def main():
@@ -33,16 +35,28 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time isotrope beside its peers.")
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(rows)}; all by default")
     parser.add_argument("--data", help="a folder that holds fashion-mnist/")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--write", action="store_true", help="put the results in docs/speed.md")
+    parser.add_argument("--rounds", type=int, default=4, help="timings of each contestant, after its first")
+    parser.add_argument("--write", action="store_true", help="put the results in docs/speed.md and the README")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(rows):
         parser.error(f"there is no row {', '.join(sorted(unknown))}")
     data.folder = arguments.data
-    for row in arguments.rows or rows:
-        line = run(WORKLOADS[row], arguments.rounds)
-        if arguments.write:
-            page.write([line])
+    lines, failures = [], []
+    try:
+        for row in arguments.rows or rows:
+            try:
+                lines.append(run(WORKLOADS[row], arguments.rounds))
+            except Unavailable as reason:
+                print(f"{row}: not run, {reason}")
+            except Exception:  # One wrong answer should not cost the rest of a long run.
+                traceback.print_exc()
+                failures.append(row)
+                lines.append(page.failed(WORKLOADS[row]))
+    finally:
+        if arguments.write and lines:
+            page.write(lines)
+    if failures:
+        sys.exit(f"These rows failed: {', '.join(failures)}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse
 
 from benchmarks.registry import Unavailable
@@ -29,18 +30,32 @@ def mnist():
     return mnist_bytes() / np.float32(255)
 
 
-def fashion():
+@cache
+def fashion_bytes():
     if folder is None or not (path := Path(folder) / "fashion-mnist" / IMAGES).exists():
         raise Unavailable(f"needs --data FOLDER, holding fashion-mnist/{IMAGES}")
-    return images(path) / np.float32(255)
+    return images(path)
+
+
+def fashion():
+    return fashion_bytes() / np.float32(255)
 
 
 def synthetic(n, d, decay=0.7, dtype=np.float32, seed=0):
     """Gaussian rows whose spreads fall as i ** -decay along random axes."""
     rng = np.random.default_rng(seed)
     rank = min(n, d)
-    axes = np.linalg.qr(rng.standard_normal((d, rank), dtype))[0]
+    axes = scipy.linalg.qr(rng.standard_normal((d, rank), dtype), mode="economic")[0]
     return rng.standard_normal((n, rank), dtype) @ (axes * np.arange(1, rank + 1, dtype=dtype) ** -decay).T
+
+
+def genotypes(n, d, groups=5, fst=0.02, seed=0):
+    """Allele counts (0, 1 or 2) of groups that have drifted apart, by the model of Balding and Nichols."""
+    rng = np.random.default_rng(seed)
+    ancestral, concentration = rng.uniform(0.05, 0.95, d), (1 - fst) / fst
+    frequencies = rng.beta(ancestral * concentration, (1 - ancestral) * concentration, (groups, d)).astype(np.float32)
+    people = frequencies[rng.integers(groups, size=n)]
+    return np.stack([(rng.random((2, d), np.float32) < person).sum(axis=0, dtype=np.int8) for person in people])
 
 
 def counts(n, d, per_row, topics=100, seed=0):

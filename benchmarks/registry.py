@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+Job = Callable[[], object]
+
 
 class Unavailable(Exception):
     """This machine lacks the data or the hardware for a row."""
@@ -12,12 +14,13 @@ class Unavailable(Exception):
 class Contest:
     """One job, done by us and by each peer. Every callable does the whole job and returns its answer.
 
+    A peer may be a dict of settings, from the quickest to the most careful. They are tried until one counts.
     ``check`` asserts that our answer meets the accuracy contract. ``accepts`` says whether a peer's answer is close
     enough to count. ``close`` releases whatever the row set up.
     """
 
-    ours: Callable[[], object]
-    peers: dict[str, Callable[[], object]]
+    ours: Job
+    peers: dict[str, Job | dict[str, Job]]
     check: Callable[[object], None]
     accepts: Callable[[object], bool] = field(default=lambda answer: True)
     close: Callable[[], None] = field(default=lambda: None)

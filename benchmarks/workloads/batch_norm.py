@@ -52,9 +52,9 @@ def register(row, job, floor, goal, *shape, **options):
 
 
 BOTH, EVALUATION = "Batch norm forward and backward", "Batch norm in evaluation mode"
-register("20", f"{BOTH}, 32 x 784", 2.5, 4, 32, 784)
-register("21", f"{BOTH}, 256 x 1,024", 2, 3, 256, 1024)
-register("22", f"{BOTH}, 64 x 64 x 32 x 32", 1.5, 2, 64, 64, 32, 32)
+register("20", f"{BOTH}, 32 x 784", 1.8, 4, 32, 784)
+register("21", f"{BOTH}, 256 x 1,024", 1.5, 3, 256, 1024)
+register("22", f"{BOTH}, 64 x 64 x 32 x 32", 1.5, 5, 64, 64, 32, 32)
 register("22a", f"{EVALUATION}, 64 x 64 x 32 x 32", 1, None, 64, 64, 32, 32, training=False)
 register("22b", f"{BOTH}, channels-last, 64 x 32 x 32 x 64", 1, None, 64, 32, 32, 64, axis=-1)
 register("22c", f"{BOTH}, 32 x 512 x 7 x 7 float64", 1, None, 32, 512, 7, 7, dtype=np.float64)

@@ -46,7 +46,7 @@ def picard(rows, **options):
     return rotation @ whitening
 
 
-@workload("18", "ICA, 200,000 x 32 Laplace mixtures", floor=2, goal=4)
+@workload("18", "ICA, 200,000 x 32 Laplace mixtures", floor=2, goal=6)
 def laplace_mixtures():
     rng = np.random.default_rng(0)
     mixing = rng.standard_normal((32, 32))
@@ -62,7 +62,7 @@ def laplace_mixtures():
     )
 
 
-@workload("19", "ICA, 8,000 photo patches of 8 x 8, to the same gradient norm", floor=2, goal=4)
+@workload("19", "ICA, 8,000 photo patches of 8 x 8, to the same gradient norm", floor=2, goal=100)
 def photo_patches():
     from sklearn.datasets import load_sample_images
     from sklearn.feature_extraction.image import extract_patches_2d

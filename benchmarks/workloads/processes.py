@@ -1,24 +1,30 @@
 """Jobs that involve other processes: the command from start to end, and a Dask cluster."""
 
+import inspect
 import json
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 import isotrope as iso
-from benchmarks import data
+from benchmarks import by_hand, data
 from benchmarks.peers import exact_variances, variance_contest
 from benchmarks.registry import workload
 from tests.oracles import DATA, table
 
 SCRIPT = """
 import sys, json, gzip, numpy as np
-from sklearn.decomposition import PCA
-rows = {read}
-print(json.dumps(dict(explained_variance=PCA({k}).fit(rows).explained_variance_.tolist())))
+{setup}
+rows, k = {read}, {k}
+print(json.dumps(dict(explained_variance={fit}.tolist())))
 """
+SCRIPTS = {
+    "NumPy by hand": {"setup": inspect.getsource(by_hand), "fit": "fit(rows, k)[0]"},
+    "sklearn script": {"setup": "from sklearn.decomposition import PCA", "fit": "PCA(k).fit(rows).explained_variance_"},
+}
 
 
 def whole_process(path, read, rows, k):
@@ -26,29 +32,31 @@ def whole_process(path, read, rows, k):
         printed = subprocess.run([sys.executable, *arguments], capture_output=True, check=True).stdout
         return np.array(json.loads(printed)["explained_variance"])
 
-    peers = {"sklearn script": lambda: variances("-c", SCRIPT.format(read=read, k=k), path)}
+    peers = {
+        name: partial(variances, "-c", SCRIPT.format(read=read, k=k, **parts), path) for name, parts in SCRIPTS.items()
+    }
     ours = ("-m", "isotrope", "pca", path, "-k", str(k), "--json")
     return variance_contest(lambda: variances(*ours), peers, exact_variances(rows, k), rows.dtype)
 
 
-@workload("23", "Whole process, `isotrope pca` on MNIST's file", 1.5, 3)
+@workload("23", "Whole process, `isotrope pca` on MNIST's file", 1.5, 4)
 def command_on_images():
     path = data.EXAMPLES / data.IMAGES
     read = "np.frombuffer(gzip.open(sys.argv[1]).read(), np.uint8, offset=16).reshape(-1, 784).astype(np.float32)"
     return whole_process(path, read, data.images(path), 50)
 
 
-@workload("23a", "Whole process, `isotrope pca` on a small CSV", 1.5, 3)
+@workload("23a", "Whole process, `isotrope pca` on a small CSV", 1.5, 8)
 def command_on_a_table():
     return whole_process(
         DATA / "hald.csv", "np.loadtxt(sys.argv[1], delimiter=',', skiprows=1)", table("hald").to_numpy(), 2
     )
 
 
-@workload("16", "Dask array, 400,000 x 256, k=20, 2 worker processes", 3, 10)
+@workload("16", "Dask array, 400,000 x 256, k=20, 2 worker processes", 3, 50)
 def cluster():
     import dask.array
-    from dask_ml.decomposition import PCA, IncrementalPCA
+    from dask_ml.decomposition import PCA
     from distributed import Client, wait
 
     rows = data.synthetic(400_000, 256)
@@ -56,12 +64,17 @@ def cluster():
     chunks = [dask.array.from_delayed(client.scatter(part), part.shape, part.dtype) for part in np.split(rows, 10)]
     spread = dask.array.concatenate(chunks).persist()
     wait(spread)
-    makers = {
-        "dask-ml full": lambda: PCA(20, svd_solver="full"),
-        "dask-ml randomized": lambda: PCA(20, svd_solver="randomized", iterated_power=4, random_state=0),
-        "dask-ml incremental": lambda: IncrementalPCA(20, batch_size=40_000),
+
+    def summed():
+        # A lambda travels by value, so the workers need not import the benchmark.
+        sums = dask.delayed(lambda block: (block.T @ block, np.ones(len(block), block.dtype) @ block))
+        return by_hand.fit_sums(dask.compute(*map(sums, spread.to_delayed().ravel())), len(rows), 20)[0]
+
+    # dask-ml's other solvers are slower than its full one, or too approximate to count.
+    peers = {
+        "NumPy by hand": summed,
+        "dask-ml full": lambda: PCA(20, svd_solver="full").fit(spread).explained_variance_,
     }
-    peers = {name: lambda make=make: make().fit(spread).explained_variance_ for name, make in makers.items()}
     contest = variance_contest(
         lambda: iso.PCA(20).fit(spread).explained_variance_, peers, exact_variances(rows, 20), rows.dtype
     )

@@ -1,5 +1,6 @@
-"""Reading a large CSV file, beside the library that parses it."""
+"""Reading a large CSV file, on all the cores, beside other threaded readers."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -19,11 +20,12 @@ def long_csv():
 
 @workload("25a", "Read a 50 MB CSV file, 100 x 40,000")
 def wide_csv():
-    # pyarrow pays for each column of each block, so it does best with few blocks.
-    return reading(100, 40_000, block_size=2**25)
+    # pyarrow pays for each column of each block, so it does best with one block for each thread.
+    return reading(100, 40_000, block_size=2**26 // os.cpu_count())
 
 
 def reading(n, d, block_size):
+    import polars
     import pyarrow.csv
 
     folder = tempfile.TemporaryDirectory()
@@ -34,12 +36,15 @@ def reading(n, d, block_size):
     def ours():
         return sum(len(chunk) for chunk in open_dataset([path]).chunks())
 
-    def streamed():
-        return sum(len(batch) for batch in pyarrow.csv.open_csv(path, pyarrow.csv.ReadOptions(block_size=block_size)))
+    peers = {
+        # Its streaming reader, `open_csv`, parses on one thread.
+        "pyarrow, threaded": lambda: pyarrow.csv.read_csv(path, pyarrow.csv.ReadOptions(block_size=block_size)),
+        "polars": lambda: polars.read_csv(path),
+    }
 
     def check(count):
         values = np.vstack([chunk.values for chunk in open_dataset([path]).chunks()])
         assert count == len(rows)
         np.testing.assert_array_equal(values.astype(np.float32), rows)
 
-    return Contest(ours, {"pyarrow, streaming": streamed}, check, close=folder.cleanup)
+    return Contest(ours, peers, check, close=folder.cleanup)

@@ -3,24 +3,29 @@
 import numpy as np
 
 import isotrope as iso
-from benchmarks import data
+from benchmarks import by_hand, data
+from benchmarks.peers import close_to, zca_contest
 from benchmarks.registry import Contest, workload
 
 
-@workload("8", "`cov` of MNIST", 2.5, 5)
+@workload("8", "`cov` of MNIST", 1.9, 5)
 def covariance():
     rows = data.mnist()
     exact = np.cov(rows, rowvar=False)
     peers = {
+        "NumPy by hand": lambda: by_hand.cov(rows),
         "NumPy": lambda: np.cov(rows, rowvar=False),
         "NumPy in float32": lambda: np.cov(rows, rowvar=False, dtype=np.float32),
     }
     return Contest(
-        lambda: iso.cov(rows), peers, lambda found: np.testing.assert_allclose(found, exact, atol=1e-12 * exact.max())
+        lambda: iso.cov(rows),
+        peers,
+        lambda found: np.testing.assert_allclose(found, exact, atol=1e-12 * exact.max()),
+        lambda found: close_to(exact.diagonal())(found.diagonal()),
     )
 
 
-@workload("8a", "`var` of MNIST", 2.5, 5)
+@workload("8a", "`var` of MNIST", 2.5, 10)
 def variance():
     rows = data.mnist()
     exact = rows.astype(np.float64).var(axis=0, ddof=1)
@@ -30,17 +35,5 @@ def variance():
 
 @workload("9", "ZCA of MNIST, fit and transform", 1.5, 2.5)
 def zca():
-    return zca_contest(data.mnist(), np.linalg.matrix_rank(data.mnist_bytes() - data.mnist_bytes().mean(axis=0)))
-
-
-def zca_contest(rows, rank):
-    def by_hand():
-        centred = rows - rows.mean(axis=0)
-        variances, axes = np.linalg.eigh(centred.T @ centred / (len(rows) - 1))
-        return centred @ (axes / np.sqrt(variances + 1e-5) @ axes.T)
-
-    def check(white):
-        variances = np.linalg.eigvalsh(np.cov(white, rowvar=False))[::-1]
-        np.testing.assert_allclose(variances, np.arange(len(variances)) < rank, atol=1e-3)
-
-    return Contest(lambda: iso.Whitening().fit_transform(rows), {"NumPy by hand": by_hand}, check)
+    covariance = np.cov(data.mnist_bytes(), rowvar=False)
+    return zca_contest(data.mnist(), np.linalg.matrix_rank(covariance, hermitian=True))

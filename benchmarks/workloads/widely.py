@@ -1,4 +1,4 @@
-"""Ordinary jobs in other sizes, types and containers. None should be slower than its peer."""
+"""Ordinary jobs in other sizes, types and containers."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,10 +10,16 @@ from sklearn import decomposition
 from threadpoolctl import threadpool_limits
 
 import isotrope as iso
-from benchmarks import data
-from benchmarks.peers import fit_contest
+from benchmarks import by_hand, data
+from benchmarks.peers import FEW_VALUES, PEER_TOLERANCE, fit_contest, zca_contest
 from benchmarks.registry import Contest, workload
-from benchmarks.workloads.statistics import zca_contest
+
+# These rows take under 5 ms, where level is enough.
+QUICK = {"27", "29c", "29d", "30", "30a", "30b", "30c", "30e", "31"}
+
+
+def ordinary(row, job):
+    return workload(row, job) if row in QUICK else workload(row, job, floor=1.3, goal=2)
 
 
 def shifted(n, d, dtype=np.float32, decay=0.5):
@@ -40,7 +46,7 @@ FITS = [
     ("27e", "Sparse counts, 2,000 x 3,000, k=10, fit", partial(data.counts, 2000, 3000, 30), 10, None),
 ]
 for row, job, make, k, store in FITS:
-    workload(row, job)(lambda make=make, k=k, store=store: fit_contest(make(), k, store))
+    ordinary(row, job)(lambda make=make, k=k, store=store: fit_contest(make(), k, store))
 
 
 def on_one_thread(make, k):
@@ -48,12 +54,12 @@ def on_one_thread(make, k):
     return replace(contest, close=threadpool_limits(1).restore_original_limits)
 
 
-workload("28", "One thread: MNIST, k=50, fit")(partial(on_one_thread, data.mnist, 50))
-workload("28a", "One thread: 100,000 x 100 float64, k=10, fit")(partial(on_one_thread, tall, 10))
-workload("28b", "One thread: 4,000 x 3,000, k=20, fit")(partial(on_one_thread, partial(shifted, 4000, 3000), 20))
+ordinary("28", "One thread: MNIST, k=50, fit")(partial(on_one_thread, data.mnist, 50))
+ordinary("28a", "One thread: 100,000 x 100 float64, k=10, fit")(partial(on_one_thread, tall, 10))
+ordinary("28b", "One thread: 4,000 x 3,000, k=20, fit")(partial(on_one_thread, partial(shifted, 4000, 3000), 20))
 
 
-def method_contest(name, rows, k):
+def method_contest(name, rows, k, with_numpy):
     """Both sides apply the same model, and a float64 run of the peer's is the truth."""
     ours, theirs = iso.PCA(k).fit(rows), decomposition.PCA(k, svd_solver="covariance_eigh").fit(rows)
     given = ours.transform(rows) if name == "inverse_transform" else rows
@@ -65,10 +71,15 @@ def method_contest(name, rows, k):
     lend(np.float64)
     exact = getattr(theirs, name)(given.astype(np.float64))
     lend(rows.dtype)
+    peers = {"sklearn": partial(getattr(theirs, name), given)}
+    if with_numpy:
+        variances = (theirs.explained_variance_, theirs.noise_variance_) if name == "score_samples" else ()
+        peers["NumPy by hand"] = partial(getattr(by_hand, name), given, theirs.components_.T, theirs.mean_, *variances)
     return Contest(
         partial(getattr(ours, name), given),
-        {"sklearn": partial(getattr(theirs, name), given)},
+        peers,
         lambda found: np.testing.assert_allclose(found, exact, atol=1e-5 * np.abs(exact).max()),
+        lambda found: np.allclose(found, exact, atol=PEER_TOLERANCE * np.abs(exact).max()),
     )
 
 
@@ -80,15 +91,20 @@ METHODS = [
     ("29d", "Sparse counts, 2,000 x 1,000, k=10", "transform", partial(data.counts, 2000, 1000, 30), 10),
 ]
 for row, job, name, make, k in METHODS:
-    workload(row, f"{job}, `{name}`")(lambda name=name, make=make, k=k: method_contest(name, make(), k))
+    ordinary(row, f"{job}, `{name}`")(
+        lambda row=row, name=name, make=make, k=k: method_contest(name, make(), k, row not in QUICK)
+    )
 
 
 def statistic_contest(name, n, d):
     rows = shifted(n, d, np.float64)
     peer = partial(rows.var, axis=0, ddof=1) if name == "var" else partial(np.cov, rows, rowvar=False)
+    peers = {"NumPy": peer}
+    if name == "cov" and rows.size >= FEW_VALUES:
+        peers["NumPy by hand"] = partial(by_hand.cov, rows)
     return Contest(
         partial(getattr(iso, name), rows),
-        {"NumPy": peer},
+        peers,
         lambda found: np.testing.assert_allclose(found, peer(), atol=1e-13),
     )
 
@@ -101,9 +117,9 @@ for row, name, n, d in [
     ("30d", "cov", 200, 3000),
     ("30e", "cov", 100_000, 30),
 ]:
-    workload(row, f"`{name}` of {n:,} x {d:,} float64")(partial(statistic_contest, name, n, d))
+    ordinary(row, f"`{name}` of {n:,} x {d:,} float64")(partial(statistic_contest, name, n, d))
 
 for row, n, d in [("31", 200, 10), ("31a", 20_000, 200)]:
-    workload(row, f"ZCA of {n:,} x {d:,} float64, fit and transform")(
-        lambda n=n, d=d: zca_contest(shifted(n, d, np.float64), d)
+    ordinary(row, f"ZCA of {n:,} x {d:,} float64, fit and transform")(
+        lambda n=n, d=d: zca_contest(shifted(n, d, np.float64))
     )

@@ -1,12 +1,17 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 from torch.testing import assert_close
 
 from isotrope.core.errors import InputError
+from isotrope.files.idx import read_idx
 from isotrope.torch import DecorrelatedBatchNorm, roots
+from tests.oracles import DATA, EXAMPLES
 
 SHAPES = [(40, 7), (12, 6, 3), (5, 6, 4, 4), (1, 7, 3, 4, 5)]
 
@@ -156,14 +161,82 @@ def test_evaluation_uses_running_statistics_that_state_dict_carries(momentum, we
     for batch in x.split(30):
         layer(batch)
         seen.append(by_eigh(batch, layer))
-    running = [
-        sum(w * value.double() for w, value in zip(weights, values, strict=True)) for values in zip(*seen, strict=True)
-    ]
+    running = (
+        sum(weight * mean.double() for weight, (mean, _) in zip(weights, seen, strict=True)),
+        sum(weight * matrix.inverse() for weight, (_, matrix) in zip(weights, seen, strict=True)).inverse(),
+    )
     twin = DecorrelatedBatchNorm(7, group_size=3).double().eval()
     twin.load_state_dict(layer.state_dict())
     assert_close(twin(x[:1]), applied(x[:1], layer, *running))
     assert twin(x[:0]).shape == (0, 7, 2)
     assert twin.num_batches_tracked == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("iterations", [None, 40])
+@pytest.mark.parametrize("odd", [lambda x: x[:2], lambda x: x[:16], lambda x: x[:17], lambda x: x[:1].repeat(64, 1)])
+def test_one_batch_of_low_rank_barely_moves_evaluation(odd, iterations, dtype):
+    layer = make(16, 16, dtype, iterations=iterations)
+    x = correlated(30 * 64, 16, dtype=torch.float32) * 0.3 + torch.randn(30 * 64, 16)
+    for batch in x.split(64):
+        layer(batch)
+    before = layer.eval()(x).std(0)
+    layer.train()(odd(x))
+    assert_close(layer.eval()(x).std(0), before, rtol=0.13, atol=0)
+
+
+@pytest.mark.parametrize("solver", ["eigh"], indirect=True)
+def test_a_short_last_batch_costs_a_network_no_accuracy(mnist):
+    torch.manual_seed(0)
+    images = torch.tensor(mnist[:12_000]) / 255
+    labels = torch.tensor(read_idx(EXAMPLES / "train-labels-idx1-ubyte.gz")[:12_000]).long()
+    hidden = [(nn.Linear(width, 128), DecorrelatedBatchNorm(128), nn.ReLU()) for width in (784, 128)]
+    network = nn.Sequential(*hidden[0], *hidden[1], nn.Linear(128, 10))
+    optimiser = torch.optim.Adam(network.parameters())
+
+    def accuracy_after(rows):
+        for x, y in zip(images[rows].split(64), labels[rows].split(64), strict=True):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(network.train()(x), y).backward()
+            optimiser.step()
+        return (network.eval()(images[10_000:]).argmax(1) == labels[10_000:]).float().mean()
+
+    without = accuracy_after(slice(6400))
+    assert without > 0.88
+    assert accuracy_after(slice(6400, 6416)) > without - 0.015
+
+
+@pytest.mark.parametrize("distort", [nearly_equal_channels, lambda x: x * torch.logspace(-2, 7, 8), lambda x: x * 1e20])
+def test_a_steady_input_gives_the_same_output_in_both_modes(distort):
+    layer, x = make(8, 8, torch.float32, momentum=0.5), distort(correlated(200, 8)).float()
+    for _ in range(120):
+        y = layer(x)
+    assert_close(layer.eval()(x), y, rtol=0, atol=2e-3)
+
+
+def test_statistics_stay_finite_where_float32_cannot_hold_the_whitening():
+    layer, x = make(4, 4, torch.float32, momentum=0.5), 1e7 * correlated(50, 2).float().repeat(1, 2)
+    for _ in range(100):
+        layer(x)
+    assert layer.running_whitening.isfinite().all()
+
+
+def test_a_momentum_of_zero_freezes_the_statistics():
+    layer = make(6, 3, momentum=0.0)
+    layer(correlated(40, 6))
+    assert_close(layer.running_whitening, make(6, 3).running_whitening, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("iterations", [None, 5])
+def test_a_state_dict_of_the_first_release_loads_and_trains_on(iterations):
+    saved = json.loads((DATA / "decorrelated-0.1.0.json").read_text())[str(iterations)]
+    layer, x = DecorrelatedBatchNorm(5, group_size=3, iterations=iterations), torch.tensor(saved["x"])
+    layer.load_state_dict({key: torch.tensor(value) for key, value in saved["state"].items()}, strict=True)
+    assert_close(layer.eval()(x), torch.tensor(saved["y"]))
+    for _ in range(120):
+        y = layer.train()(x)
+    assert_close(layer.eval()(x), y, rtol=0, atol=1e-3)
+    assert layer.num_batches_tracked == saved["state"]["num_batches_tracked"] + 120
 
 
 @pytest.mark.parametrize("iterations", [None, 5])

@@ -9,9 +9,9 @@ from isotrope.core.checks import whole_number
 from isotrope.core.errors import InputError
 from isotrope.nn.checks import check_count, check_eps, check_momentum
 from isotrope.torch import newton
-from isotrope.torch.grouping import centre, combine, count, grouped, products, ungrouped
-from isotrope.torch.precision import cast, full_precision
-from isotrope.torch.roots import with_ridge
+from isotrope.torch.grouping import centre, count, grouped, mapped, products, ungrouped
+from isotrope.torch.precision import cast, cast_like, matmul
+from isotrope.torch.roots import harmonic_mean, with_ridge
 from isotrope.torch.whitening import NOT_FINITE, Whiten
 
 # Channels of None are all of them: even a slice of everything would cost a copy of the gradient.
@@ -45,6 +45,7 @@ class DecorrelatedBatchNorm(nn.Module):
     running_mean : Tensor of shape (C,)
     running_whitening : Tensor of shape (C, group_size)
         The groups' whitening matrices for evaluation, one under another. A smaller last one is padded with zeros.
+        Each is the inverse of a running average of the batches' inverse whitening matrices.
     """
 
     running_mean: Tensor
@@ -112,13 +113,11 @@ class DecorrelatedBatchNorm(nn.Module):
         if self.training:
             check_count(x.numel() // self.num_features, tuple(x.shape))
         # Half precision is too coarse for a covariance.
-        with full_precision(x):
-            wide = x if x.dtype == torch.float64 else cast(x, torch.float32)
-            parts = self.parts()
-            results = [self._whiten(wide, *part) for part in parts]
-            if self.training:
-                self._track(parts, results)
-            return cast(results[0][0] if len(parts) == 1 else torch.cat([y for y, _, _ in results], 1), x.dtype)
+        wide, parts = _at_least_float32(x), self.parts()
+        results = [self._whiten(wide, *part) for part in parts]
+        if self.training:
+            self._track(parts, results)
+        return cast(results[0][0] if len(parts) == 1 else torch.cat([y for y, _, _ in results], 1), x.dtype)
 
     def _whiten(self, x: Tensor, channels: slice | None, mean: Tensor, whitening: Tensor) -> Whitened:
         """Return some channels' output, with the mean and the whitening matrices that gave it."""
@@ -135,7 +134,7 @@ class DecorrelatedBatchNorm(nn.Module):
             return ungrouped(y, x), mean, whitening
         if self.training and self.iterations:
             centred, mean = centre(batch)
-            covariance = products(centred, centred) / count(batch)
+            covariance = products(centred, centred, matmul) / count(batch)
             whitening = newton.partial_inverse_root(with_ridge(covariance, self.eps), self.iterations)
             if torch.compiler.is_compiling():
                 torch._assert_async(whitening.isfinite().all(), NOT_FINITE)
@@ -143,12 +142,19 @@ class DecorrelatedBatchNorm(nn.Module):
                 raise InputError(NOT_FINITE)
         else:
             centred = batch - cast(mean, x.dtype)
-        return ungrouped(combine(bias, (weight * cast(whitening, x.dtype), centred)), x), mean, whitening
+        return ungrouped(mapped(bias, weight * cast(whitening, x.dtype), centred), x), mean, whitening
 
     @torch.no_grad()
     def _track(self, parts: list[Part], results: list[Whitened]) -> None:
         seen = self.num_batches_tracked.add_(1)
-        for part, result in zip(parts, results, strict=True):
-            for running, new in zip(part[1:], result[1:], strict=True):
-                weight = 1 / seen.to(running.dtype) if self.momentum is None else self.momentum
-                running.lerp_(cast(new, running.dtype), weight)
+        if self.momentum == 0:  # Rounding in the harmonic mean would move statistics that are meant to be frozen.
+            return
+        for (_, running_mean, running_whitening), (_, mean, whitening) in zip(parts, results, strict=True):
+            old = _at_least_float32(running_whitening)
+            weight = 1 / seen.to(old.dtype) if self.momentum is None else self.momentum
+            running_mean.copy_(cast(running_mean, old.dtype).lerp(cast(mean, old.dtype), weight))
+            running_whitening.copy_(harmonic_mean(old, cast_like(whitening, old), weight))
+
+
+def _at_least_float32(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype == torch.float64 else cast(tensor, torch.float32)

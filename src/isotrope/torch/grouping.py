@@ -6,8 +6,12 @@ with it are (groups, size, 1).
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+
+from isotrope.torch.precision import matmul
 
 # Groups of this size fill the vectors of a product that is written with its channels side by side.
 WIDE_GROUP = 16
@@ -52,13 +56,24 @@ def centre(x: Tensor) -> tuple[Tensor, Tensor]:
     return centred.sub_(sums, alpha=each), origin.add(sums, alpha=each)
 
 
-def products(a: Tensor, b: Tensor) -> Tensor:
+def products(a: Tensor, b: Tensor, multiply: Callable[[Tensor, Tensor], Tensor] = torch.matmul) -> Tensor:
     """Return each group's sum of outer products."""
-    return torch.bmm(a, b.mT) if a.ndim == 3 else (a @ b.mT).sum(0)
+    return multiply(a, b.mT) if a.ndim == 3 else multiply(a, b.mT).sum(0)
+
+
+def _channels_last(batch: Tensor) -> bool:
+    return batch.ndim == 3 and batch.stride(1) == 1 and batch.shape[1] >= WIDE_GROUP
+
+
+def mapped(offset: Tensor, matrices: Tensor, batch: Tensor) -> Tensor:
+    """Return the offset plus the matrices times the batch, for autograd to differentiate."""
+    if _channels_last(batch):
+        return matmul(batch.mT, matrices.mT).add_(offset.mT).mT
+    return matmul(matrices, batch).add_(offset)
 
 
 def combine(offset: Tensor, *terms: tuple[Tensor, Tensor]) -> Tensor:
-    """Return the offset plus each term's matrices times its batch."""
+    """Return the offset plus each term's matrices times its batch. The caller must hold `true_float32`."""
     matrices, batch = terms[0]
     if batch.ndim == 4:
         out = batch.new_empty(batch.shape).copy_(offset)
@@ -66,7 +81,7 @@ def combine(offset: Tensor, *terms: tuple[Tensor, Tensor]) -> Tensor:
             stack = matrices.contiguous().expand(len(batch), -1, -1, -1)
             out.flatten(0, 1).baddbmm_(stack.flatten(0, 1), batch.flatten(0, 1))
         return out
-    turn = batch.stride(1) == 1 and batch.shape[1] >= WIDE_GROUP
+    turn = _channels_last(batch)
     out = torch.baddbmm(offset.mT, batch.mT, matrices.mT) if turn else torch.baddbmm(offset, matrices, batch)
     for matrices, batch in terms[1:]:
         out.baddbmm_(*((batch.mT, matrices.mT) if turn else (matrices, batch)))

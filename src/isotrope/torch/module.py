@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from isotrope.core.errors import InputError
 from isotrope.methods.portable import Portable, model_of
-from isotrope.torch.precision import cast, full_precision
+from isotrope.torch.precision import cast, matmul
 
 
 def as_module(fitted: Any, *, inverse: bool = False, l2: bool = False, dtype: Any = None) -> FittedMap:
@@ -52,19 +53,35 @@ class FittedMap(nn.Module):
     def extra_repr(self) -> str:
         return f"{len(self.origin)} -> {len(self.bias)}, l2={self.floor is not None}"
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Leave a float64 map on the host when it is moved to a device that lacks that type."""
+
+        def moved(buffer: Tensor) -> Tensor:
+            try:
+                return fn(buffer)
+            except TypeError:
+                if buffer.dtype != torch.float64:
+                    raise
+                return buffer.cpu()
+
+        return super()._apply(moved, recurse)
+
     def forward(self, x: Tensor) -> Tensor:
         origin = self.origin
         if x.shape[-1:] != origin.shape or x.is_complex():
             raise InputError(
                 f"Expected {len(origin)} real numbers on the last axis; got {x.dtype} of shape {tuple(x.shape)}."
             )
+        if origin.is_cpu and origin.dtype == torch.float64 and not x.is_cpu:
+            return self.forward(x.cpu()).to(x.dtype if x.is_floating_point() else torch.float32).to(x.device)
         rows = x if self.fill is None else torch.where(x.isnan(), self.fill, x)
         # The origin comes off in the finer of the two types, while a large offset still has its digits.
         rows = cast(rows - origin, origin.dtype)
-        # Half precision cannot hold the weak directions that whitening stretches.
-        with full_precision(x):
-            image = rows @ self.first if self.second is None else rows @ self.first @ self.second
-        image.add_(self.bias)
+        # TF32 and half precision cannot hold the weak directions that whitening stretches.
+        image = matmul(rows if x.ndim > 1 else rows[None], self.first)
+        if self.second is not None:
+            image = matmul(image, self.second)
+        image = (image if x.ndim > 1 else image[0]).add_(self.bias)
         if self.diagonal is not None:
             image.addcmul_(rows, self.diagonal)
         if self.floor is not None:

@@ -11,6 +11,8 @@ from math import sqrt
 import torch
 from torch import Tensor
 
+from isotrope.torch.precision import matmul
+
 # A step is never tuned to a lower bound below this, or rounding could push the largest eigenvalue's image below zero.
 BOLDEST = 0.02
 # A step squares the distance from 1, so the last one may start this many square roots of the precision away.
@@ -63,10 +65,12 @@ def partial_inverse_root(matrices: Tensor, steps: int) -> Tensor:
     """Return what Huang et al. (2019) reach in so many plain steps, which whitens the strong directions first."""
     eye, trace = identity(matrices), matrices.diagonal(dim1=-2, dim2=-1).sum(-1)[:, None, None]
     # Carrying the root beside its inverse gives the paper's iterates, but stays stable once they have converged.
-    root, inverse = matrices / trace, eye.expand_as(matrices)
-    for _ in range(steps):
-        factor = torch.baddbmm(eye, inverse, root, beta=1.5, alpha=-0.5)
-        root, inverse = torch.bmm(root, factor), torch.bmm(factor, inverse)
+    root, three_halves = matrices / trace, 1.5 * eye
+    inverse = factor = torch.add(three_halves, root, alpha=-0.5)
+    for _ in range(steps - 1):
+        root = matmul(root, factor)
+        factor = torch.add(three_halves, matmul(inverse, root), alpha=-0.5)
+        inverse = matmul(factor, inverse)
     return inverse * trace.rsqrt()
 
 

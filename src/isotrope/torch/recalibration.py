@@ -19,6 +19,7 @@ from isotrope.core.arrays import FLOAT64
 from isotrope.core.errors import InputError, IsotropeWarning
 from isotrope.core.moments import Moments
 from isotrope.torch.decorrelated import DecorrelatedBatchNorm
+from isotrope.torch.precision import cast, widened
 from isotrope.torch.roots import careful_roots
 
 Layer = _BatchNorm | DecorrelatedBatchNorm
@@ -136,7 +137,7 @@ class _Tally:
 
     def add(self, x: Tensor) -> None:
         for chunk in x.split(max(1, CHUNK // x.shape[1:].numel())) if x.numel() else ():
-            columns = chunk.transpose(0, 1).to(torch.float64, memory_format=torch.contiguous_format, copy=True)
+            columns = widened(chunk.transpose(0, 1), memory_format=torch.contiguous_format, copy=True)
             self.waiting.append(columns.flatten(1))
             self.held += columns.numel()
             if self.held >= POOLED:
@@ -159,18 +160,23 @@ class _Tally:
         return Moments.from_sums(group.shape[1], origins, totals, scatter, float(np.finfo(FLOAT64).eps))
 
 
+def _store(buffer: Tensor, values: Any) -> None:
+    # Rounding comes before the move, since the buffer's device may lack float64.
+    buffer.copy_(cast(torch.as_tensor(values, device="cpu"), buffer.dtype))
+
+
 def _set(layer: Any, name: str, totals: list[Moments], batches: int) -> None:
     if not totals or totals[0].count < 2:
         raise InputError(f"Layer {name!r} needs more than one value in each channel, over all the batches.")
     if not all(np.isfinite(moments.scatter).all() for moments in totals):
         raise InputError(f"Layer {name!r} has NaN or infinite values among its inputs.")
-    layer.running_mean.copy_(torch.from_numpy(np.concatenate([moments.mean for moments in totals])))
+    _store(layer.running_mean, np.concatenate([moments.mean for moments in totals]))
     if isinstance(layer, DecorrelatedBatchNorm):
         matrices = (matrix for _, _, whitening in layer.parts() for matrix in whitening)
         for matrix, moments in zip(matrices, totals, strict=True):
-            matrix.copy_(careful_roots(torch.from_numpy(moments.covariance())[None], layer.eps)[0][0])
+            _store(matrix, careful_roots(torch.from_numpy(moments.covariance())[None], layer.eps)[0][0])
     else:
-        layer.running_var.copy_(torch.from_numpy(totals[0].variance()))
+        _store(layer.running_var, totals[0].variance())
     if not all(buffer.isfinite().all() for buffer in layer.buffers(recurse=False)):
         raise InputError(f"The statistics of layer {name!r} overflow {layer.running_mean.dtype}.")
     layer.num_batches_tracked.fill_(batches)

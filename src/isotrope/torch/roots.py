@@ -11,7 +11,7 @@ from torch import Tensor
 
 from isotrope.core.errors import InputError
 from isotrope.torch import newton
-from isotrope.torch.precision import cast
+from isotrope.torch.precision import InTrueFloat32, cast, widened
 
 # float32 serves while a group's smallest variance is this share of its largest: the whitened covariance is then within
 # about 1e-4 of its exact value.
@@ -75,13 +75,32 @@ def by_newton(covariance: Tensor, eps: float) -> tuple[Roots, float]:
 
 def careful_roots(covariance: Tensor, eps: float) -> Roots:
     """Solve covariance + eps I in float64, however singular it is."""
-    covariance = covariance.to(torch.float64, copy=True)
+    covariance = widened(covariance, copy=True)
     covariance.diagonal(dim1=-2, dim2=-1).mul_(1 + JITTER).add_(eps)
     scale = newton.norm(covariance)
     least = float(((PIVOT_SHARE * _pivots(covariance)).clamp_min(eps) / scale[:, 0]).min())
     if not least > 0 or not (found := newton.roots(covariance, scale, least)):
         raise InputError("The batch's covariance is too large beside eps for float64. Scale it down, or raise eps.")
     return found
+
+
+def harmonic_mean(old: Tensor, new: Tensor, weight: float | Tensor) -> Tensor:
+    """Return the inverse of (1 - weight) old^-1 + weight new^-1, or ``old`` where rounding has made that singular.
+
+    A batch with too few rows has no variance in some direction, and its inverse root is eps^(-1/2) there. That would
+    swamp an arithmetic mean. It raises this one by a factor of at most 1 / (1 - weight).
+    """
+    # This equals old ((1 - weight) new + weight old)^-1 new, which takes one Cholesky factor and no inverse.
+    return _quotient(old, (1 - weight) * new + weight * old, new)
+
+
+def _quotient_by_cholesky(old: Tensor, mixture: Tensor, new: Tensor) -> Tensor:
+    factor, failed = torch.linalg.cholesky_ex(mixture)
+    left, right = torch.linalg.solve_triangular(factor, torch.cat([old, new], -1), upper=False).chunk(2, -1)
+    return torch.where(failed[:, None, None] == 0, left.mT @ right, old)
+
+
+_quotient = InTrueFloat32("isotrope::quotient", "Tensor old, Tensor mixture, Tensor new", _quotient_by_cholesky)
 
 
 def gradient(found: Roots, outer: Tensor) -> Tensor:

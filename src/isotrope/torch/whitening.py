@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from isotrope.core.errors import InputError
+from isotrope.kernels.torch_precision import true_float32
 from isotrope.torch import roots
 from isotrope.torch.grouping import centre, combine, count, products, total
-from isotrope.torch.precision import cast, full_precision
+from isotrope.torch.precision import cast_like, widened
 
 # Above this spread, the gradient with respect to a covariance underflows float32.
 HUGE = 1e12
@@ -28,7 +29,7 @@ def _roots(centred: Tensor, eps: float, eigh: bool) -> roots.Roots:
         raise InputError(NOT_FINITE)
     # Unequal scales, dead channels among them, leave the sums good. Strong correlations do not.
     if centred.dtype != torch.float64 and roots.correlated(covariance, eps):
-        wide = centred.double()
+        wide = widened(centred)
         covariance = products(wide, wide).div_(count(centred))
         if eigh:
             found, share = roots.by_eigh(covariance, eps)
@@ -37,49 +38,58 @@ def _roots(centred: Tensor, eps: float, eigh: bool) -> roots.Roots:
 
 def _forward(x: Tensor, weight: Tensor, bias: Tensor, eps: float, eigh: bool) -> tuple[Tensor, ...]:
     centred, mean = centre(x)
-    found = _roots(centred, eps, eigh)
+    with true_float32(x.device):
+        found = _roots(centred, eps, eigh)
+        y = combine(bias, (weight * cast_like(found[0], x), centred))
     # An activation may overwrite the output, which autograd allows only if it does not count as a view.
-    return combine(bias, (cast(weight * found[0], x.dtype), centred)).detach(), mean, centred, *found
+    return y.detach(), mean, centred, *found
 
 
 def _backward(dy: Tensor, weight: Tensor, centred: Tensor, *found: Tensor) -> list[Tensor]:
-    dtype, inverse = centred.dtype, found[0]
+    given = dy
     if float(found[-1].max()) > HUGE:
-        dy, centred = dy.double(), centred.double()
-    dbias, outer, share = total(dy), products(dy, centred), weight / count(centred)
-    dweight = (outer * inverse).sum(-1, keepdim=True)
-    dinverse = cast(outer * share, inverse.dtype)
-    dcovariance = cast(roots.gradient(found, dinverse + dinverse.mT), dy.dtype)
-    back = cast(weight * inverse, dy.dtype).mT
-    offset = torch.baddbmm(dbias, back, dbias, beta=0, alpha=-1 / count(centred))
-    dx = combine(offset, (dcovariance, centred), (back, dy))
-    return [cast(gradient, dtype) for gradient in (dx, dweight, dbias)]
+        dy, weight, centred = widened(dy), widened(weight), widened(centred)
+    with true_float32(dy.device):
+        inverse, dbias, outer = cast_like(found[0], dy), total(dy), products(dy, centred)
+        dweight = (outer * inverse).sum(-1, keepdim=True)
+        dinverse = cast_like(outer * (weight / count(centred)), found[0])
+        dcovariance = cast_like(roots.gradient(found, dinverse + dinverse.mT), dy)
+        back = (weight * inverse).mT
+        offset = torch.baddbmm(dbias, back, dbias, beta=0, alpha=-1 / count(centred))
+        dx = combine(offset, (dcovariance, centred), (back, dy))
+    return [cast_like(gradient, given) for gradient in (dx, dweight, dbias)]
 
 
 # torch.compile calls the passes as operators, and so need not trace loops whose length depends on the data. It must
-# know their outputs beforehand, so they always take Newton's iteration.
+# know their outputs beforehand, so they always take Newton's iteration. The device may lack float64, so the roots pass
+# between them in x's dtype, with what rounding took from them stacked alongside.
 @torch.library.custom_op("isotrope::whiten", mutates_args=())
 def _forward_operator(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> list[Tensor]:
     y, mean, centred, inverse, root = _forward(x, weight, bias, eps, eigh=False)
-    return [y, mean.contiguous(), centred, inverse.double(), root.double()]
+    exact = torch.stack([inverse, root])
+    rounded = cast_like(exact, x)
+    remainder = cast_like(exact - cast_like(rounded, exact), x)
+    return [y, mean.contiguous(), centred, rounded[0].clone(), torch.stack([rounded, remainder])]
 
 
 @_forward_operator.register_fake
 def _(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> list[Tensor]:
     centred, matrices = centre(x)[0], weight.new_empty(*weight.shape[:2], weight.shape[1])
-    wide = [torch.empty_like(matrices, dtype=torch.float64) for _ in range(2)]
-    return [combine(bias, (matrices, centred)).detach(), x.new_empty(weight.shape), centred, *wide]
+    with true_float32(x.device):
+        y = combine(bias, (matrices, centred)).detach()
+    return [y, x.new_empty(weight.shape), centred, matrices, x.new_empty(2, 2, *matrices.shape)]
 
 
 @torch.library.custom_op("isotrope::whiten_backward", mutates_args=())
-def _backward_operator(dy: Tensor, weight: Tensor, centred: Tensor, inverse: Tensor, root: Tensor) -> list[Tensor]:
-    dx, dweight, dbias = _backward(dy, weight, centred, inverse, root)
+def _backward_operator(dy: Tensor, weight: Tensor, centred: Tensor, inverse: Tensor, split: Tensor) -> list[Tensor]:
+    dx, dweight, dbias = _backward(dy, weight, centred, *widened(split).sum(0))
     return [dx, dweight.contiguous(), dbias.contiguous()]
 
 
 @_backward_operator.register_fake
-def _(dy: Tensor, weight: Tensor, centred: Tensor, inverse: Tensor, root: Tensor) -> list[Tensor]:
-    return [combine(weight, (inverse.to(dy.dtype), centred)), dy.new_empty(weight.shape), dy.new_empty(weight.shape)]
+def _(dy: Tensor, weight: Tensor, centred: Tensor, inverse: Tensor, split: Tensor) -> list[Tensor]:
+    with true_float32(dy.device):
+        return [combine(weight, (inverse, centred)), dy.new_empty(weight.shape), dy.new_empty(weight.shape)]
 
 
 class Whiten(torch.autograd.Function):
@@ -101,5 +111,4 @@ class Whiten(torch.autograd.Function):
             return *_backward_operator(dy, *ctx.saved_tensors), None
         if torch.is_grad_enabled():
             raise InputError("For second derivatives, give DecorrelatedBatchNorm a fixed number of iterations.")
-        with full_precision(dy):
-            return *_backward(dy, *ctx.saved_tensors), None
+        return *_backward(dy, *ctx.saved_tensors), None

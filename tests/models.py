@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import isotrope as iso
-from isotrope.files.models.types import VERSION
+from isotrope.files.models.file import VERSION
 
 SAVED = Path(__file__).parent / "data" / "models"
 

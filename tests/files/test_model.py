@@ -1,9 +1,8 @@
 import io
 import json
+import re
 import subprocess
 import sys
-import zipfile
-from dataclasses import fields
 from fractions import Fraction
 
 import numpy as np
@@ -17,40 +16,10 @@ from sklearn.pipeline import make_pipeline
 
 import isotrope as iso
 from isotrope.files.models import archive as model_archive
-from isotrope.files.models.types import TYPES, VERSION
+from isotrope.files.models.file import RESULTS, VERSION
 from tests.models import KINDS, NEW, ROWS, SAVED, fit, trained_batch_norm
 
-# What each version of the format holds. A released version's entry never changes: see docs/model-format.md.
-FIELDS = {
-    1: {
-        "model": "layout gaps result",
-        "layout": "width dtype roundoff names image_shape",
-        "gaps": "policy mean precision rows cells",
-        "centre": "count origin shift rows",
-        "moments": "centre scatter noise",
-        "root": "centre factor",
-        "folds": "folds",
-        "frame": "layout centre squares scale degrees",
-        "spectrum": "frame values axes null tail rank solver",
-        "pca": "options spectrum tally",
-        "pca-options": "n_components keep_info center scale whiten ddof solver random_state",
-        "whitening": "options spectrum variances rest tally",
-        "whitening-options": "method n_components eps power shrinkage ddof solver random_state",
-        "factors": (
-            "options frame loadings factor_correlation uniquenesses heywood weights statistics n_iter converged notes"
-        ),
-        "factor-options": (
-            "n_components method rotation scores correlation kaiser n_starts min_uniqueness tol max_iter random_state"
-        ),
-        "fit-statistics": "dof chi2 p_value rmsea tli bic kmo bartlett_chi2 bartlett_p_value",
-        "ica": (
-            "options centre squares components mixing shares skewness kurtosis gaussian_looking rank gradient_norm "
-            "n_iter notes"
-        ),
-        "ica-options": "n_components method fun exclude scale tol max_iter ddof random_state",
-        "batch-norm": "gamma beta running_mean running_var num_batches_tracked eps momentum axis training",
-    }
-}
+KEPT = sorted(SAVED.glob("v*/*.npz"))
 
 
 @pytest.fixture
@@ -63,17 +32,65 @@ def reloaded(model, path):
     return iso.load(path)
 
 
-def test_the_fields_are_those_of_this_version():
-    found = {name: " ".join(field.name for field in fields(kind)) for name, (kind, _) in TYPES.items()}
-    assert found == FIELDS[VERSION], "Saved files would no longer open. See docs/model-format.md."
+def public_attributes(model):
+    return {name for name in dir(model) if re.fullmatch("[a-z].*_", name) and hasattr(model, name)} - {"model_"}
 
 
-def test_the_kept_files_of_this_version_hold_every_type():
-    texts = [zipfile.ZipFile(file).read("model.json").decode() for file in (SAVED / f"v{VERSION}").iterdir()]
-    assert [name for name in TYPES if not any(f'"type": "{name}"' in text for text in texts)] == []
+def field_names(file):
+    with np.load(file) as stored:
+        return {*json.loads(stored["model.json"]), *stored.files}
 
 
-@pytest.mark.parametrize("file", sorted(SAVED.glob("v*/*.npz")), ids=lambda file: f"{file.parent.name}-{file.stem}")
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_fields_are_those_of_this_version(kind, path):
+    iso.save(fit(kind)[0], path)
+    assert field_names(path) == field_names(SAVED / f"v{VERSION}" / f"{kind}.npz"), "See docs/model-format.md."
+
+
+def test_the_kept_files_of_this_version_hold_every_kind_of_result():
+    headers = [json.loads(np.load(file)["model.json"]) for file in (SAVED / f"v{VERSION}").iterdir()]
+    assert {header["kind"] for header in headers} == {*RESULTS, "batch-norm"}
+
+
+def test_every_field_is_in_the_manual():
+    manual = (SAVED.parents[2] / "docs" / "model-format.md").read_text()
+    names = set().union(*map(field_names, (SAVED / f"v{VERSION}").iterdir()))
+    assert {name for name in names if f"`{re.sub('^moments_(fold._)?', '', name)}`" not in manual} == set()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_defaults_that_a_file_leaves_out_are_those_of_version_1(kind):
+    """Version 1 spelt every option out. Changing a default would change the meaning of later files."""
+    old, new = (iso.load(SAVED / f"v{version}" / f"{kind}.npz") for version in (1, VERSION))
+    assert new.get_params() == old.get_params()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_version_1_file_opens_whole(kind, path):
+    old, (fresh, new) = iso.load(SAVED / "v1" / f"{kind}.npz"), fit(kind)
+    assert old.get_params() == fresh.get_params()
+    assert_allclose(reloaded(old, path).transform(new), old.transform(new), rtol=1e-5, atol=1e-5)
+    # Which rows share a fold is not part of the format.
+    shrunk = getattr(old, "shrinkage", None)
+    for name in public_attributes(fresh) - {"gradient_norm_", "n_iter_"} if not shrunk else ["components_", "mean_"]:
+        ours, theirs = getattr(old, name), getattr(fresh, name)
+        if np.asarray(theirs).dtype.kind == "f":
+            assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4, err_msg=name)
+        else:
+            assert_array_equal(ours, theirs, err_msg=name)
+
+
+@pytest.mark.parametrize("kind", ["pca", "pca-float32", "pca-qr-drop", "zca", "cholesky-shrunk", "pca-cor"])
+def test_a_version_1_file_goes_on_with_partial_fit(kind):
+    make, rows, new = KINDS[kind]
+    both = make().fit(pd.concat([rows, new]))
+    resumed = iso.load(SAVED / "v1" / f"{kind}.npz").partial_fit(new)
+    assert resumed.n_samples_ == both.n_samples_
+    assert_allclose(resumed.singular_values_, both.singular_values_, rtol=1e-6)
+    assert_allclose(resumed.components_, both.components_, atol=1e-6)
+
+
+@pytest.mark.parametrize("file", KEPT, ids=lambda file: f"{file.parent.name}-{file.stem}")
 def test_a_kept_file_gives_what_it_gave_when_it_was_saved(file):
     model, expected = iso.load(file), np.load(f"{file.parent}-expected.npz")
     rows, scores = expected[f"{file.stem} rows"], expected[f"{file.stem} scores"]
@@ -98,9 +115,8 @@ def test_a_loaded_model_is_the_same_to_the_bit(kind, path):
     assert_array_equal(loaded.transform(new[:1]), model.transform(new[:1]), strict=True)
     assert_array_equal(loaded.inverse_transform(scores), model.inverse_transform(scores), strict=True)
     assert_array_equal(loaded.get_feature_names_out(), model.get_feature_names_out())
-    for name in dir(model):
-        if name.endswith("_") and not name.startswith("_") and name != "model_" and hasattr(model, name):
-            assert_array_equal(getattr(loaded, name), getattr(model, name), strict=True, err_msg=name)
+    for name in public_attributes(model):
+        assert_array_equal(getattr(loaded, name), getattr(model, name), strict=True, err_msg=name)
     first = path.read_bytes()
     iso.save(loaded, path)
     assert path.read_bytes() == first
@@ -125,13 +141,15 @@ def test_any_spectral_fit_comes_back(tmp_path_factory, shape, dtype, order, solv
     assert_array_equal(loaded.transform(rows[:1]), model.transform(rows[:1]), strict=True)
 
 
-def test_numpy_alone_reads_the_file(path):
-    iso.save(iso.PCA(2).fit(ROWS), path)
+def test_numpy_alone_applies_a_pca(path):
+    iso.save(model := iso.PCA(2, scale=True).fit(ROWS), path)
     with np.load(path, allow_pickle=False) as stored:
-        header, axes = json.loads(stored["model.json"]), stored["model.result.spectrum.axes"]
+        header = json.loads(stored["model.json"])
+        assert_allclose((NEW - stored["mean"]) / stored["scale"] @ stored["components"].T, model.transform(NEW))
+        values = np.linalg.svd((ROWS - ROWS.mean()) / ROWS.std(), compute_uv=False)
+        assert_allclose(stored["singular_values"], values[:2])
     assert (header["format"], header["version"]) == ("isotrope-model", VERSION)
-    assert header["model"]["fields"]["layout"]["fields"]["names"] == list(ROWS)
-    assert_allclose(abs(axes), abs(np.linalg.svd(ROWS - ROWS.mean())[2][:2]), atol=1e-9)
+    assert (header["feature_names"], header["options"]) == (list(ROWS), {"n_components": 2, "scale": True})
 
 
 @pytest.mark.parametrize(
@@ -232,7 +250,7 @@ def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
 
 @pytest.mark.parametrize("limit", ["MAX_MODEL_BYTES", "MAX_JSON_BYTES"])
 def test_no_file_is_written_that_would_be_too_large_to_load(limit, path, monkeypatch):
-    monkeypatch.setattr(model_archive, limit, 1000)
+    monkeypatch.setattr(model_archive, limit, 100)
     with pytest.raises(iso.InputError, match="limit"):
         iso.save(iso.PCA().fit(ROWS), path)
     assert not path.exists()

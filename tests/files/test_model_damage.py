@@ -16,10 +16,11 @@ from numpy.testing import assert_array_equal
 
 import isotrope as iso
 from isotrope.files.models.archive import MAX_JSON_BYTES, MAX_JSON_ITEMS, MAX_MODEL_BYTES
-from isotrope.files.models.types import TYPES, VERSION
+from isotrope.files.models.file import RESULTS, VERSION
 from tests.models import KINDS, NEW, SAVED
 
-AXES = "model.result.spectrum.axes.npy"
+AXES = "components.npy"
+EVERY_VERSION = st.integers(1, VERSION)
 EVERY_KIND = st.sampled_from([*KINDS, "batch-norm"])
 
 
@@ -29,12 +30,12 @@ def path(tmp_path_factory):
 
 
 @cache
-def whole(kind="pca"):
-    return (SAVED / f"v{VERSION}" / f"{kind}.npz").read_bytes()
+def whole(kind="pca", version=VERSION):
+    return (SAVED / f"v{version}" / f"{kind}.npz").read_bytes()
 
 
-def entries_of(kind="pca"):
-    archive = zipfile.ZipFile(io.BytesIO(whole(kind)))
+def entries_of(kind="pca", version=VERSION):
+    archive = zipfile.ZipFile(io.BytesIO(whole(kind, version)))
     return {name: archive.read(name) for name in archive.namelist()}
 
 
@@ -92,20 +93,21 @@ def test_a_newer_file_asks_for_an_upgrade_whatever_it_holds(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda: edited('"type": "pca"', '"type": "os.system"'), "model.result is of an unknown type"),
-        (lambda: edited('"ddof"', '"__class__"'), "does not have the fields"),
-        (lambda: edited('"width": 6', '"width": 6000000000'), "do not fit together"),
-        (lambda: edited('"width": 6', '"width": "6"'), "width is the wrong kind"),
-        (lambda: edited('"a", "b", ', '"a", '), "do not fit together"),
-        (lambda: edited('"policy": "error"', '"policy": "mean"'), "do not fit together"),
+        (lambda: edited('"kind": "pca"', '"kind": "os.system"'), "its kind, 'os.system', is unknown"),
+        (lambda: edited('"n_components"', '"__class__"'), "has the option '__class__'"),
+        (lambda: edited('"n_components": 3', '"solver": 3'), "solver must be one of"),
+        (lambda: edited('"n_features": 6', '"n_features": 6000000000'), "n_features does not fit"),
+        (lambda: edited('"n_features": 6', '"n_features": "6"'), "n_features is the wrong kind"),
+        (lambda: edited('"a", "b", ', '"a", '), "feature_names or n_features does not fit"),
+        (lambda: edited('"missing": "error"', '"missing": "mean"'), "has no fill_mean"),
         (lambda: edited('"dtype": "float64"', '"dtype": "object"'), "unknown type"),
         (lambda: edited('"parameters": {}', '"parameters": {"device": "cuda"}'), "does not take"),
         (lambda: edited('"parameters": {}', '"parameters": {"fit": 1}'), "does not take"),
-        (lambda: edited('.centre.shift"', '.centre.origin"'), "no entry"),
+        (lambda: edited('"divisor"', '"degrees"'), "has no divisor"),
         (lambda: {"model.json": "[" * 100_000}, "cannot be read"),
-        (lambda: {AXES: npy(np.zeros((3, 7)))}, r"axes has the shape \(3, 7\)"),
-        (lambda: {AXES: npy(np.zeros((2, 6)))}, r"axes has the shape \(2, 6\)"),
-        (lambda: {AXES: npy(np.full((3, 6), np.nan))}, "axes holds numbers of the wrong kind"),
+        (lambda: {AXES: npy(np.zeros((3, 7)))}, r"components has the shape \(3, 7\)"),
+        (lambda: {AXES: npy(np.zeros((2, 6)))}, r"components has the shape \(2, 6\)"),
+        (lambda: {AXES: npy(np.full((3, 6), np.nan))}, "components holds numbers of the wrong kind"),
         (lambda: {AXES: npy(np.array([print], dtype=object))}, "not an array of plain numbers"),
         (lambda: {AXES: npy(np.zeros((3, 6))).replace(b"(3, 6), }       ", b"(30000, 6000), }")}, "declares the shape"),
     ],
@@ -115,8 +117,8 @@ def test_parts_that_do_not_fit_are_named(change, message, path):
 
 
 def test_a_precision_that_cannot_fill_cells_is_refused(path):
-    entries = entries_of("pca-em") | {"model.gaps.precision.npy": npy(np.ones((6, 6)))}
-    assert_refused(pack(path, entries), "model.gaps do not fit")
+    entries = entries_of("pca-em") | {"fill_precision.npy": npy(np.ones((6, 6)))}
+    assert_refused(pack(path, entries), "fill_precision does not fit")
 
 
 def test_a_compressed_entry_is_never_unpacked(path):
@@ -182,13 +184,13 @@ def slots(node):
 
 
 ODD_VALUES = [None, True, 0, -1, 1, 7, 10**12, 10**400, 0.5, -1e308, "", "em", "cholesky", [], [[]], [1, 2], {}]
-ODD_VALUES += [{"float": "nan"}, {"float": "inf"}, {"dtype": "int8"}, {"scalar": "uint8", "value": 300}, *TYPES]
+ODD_VALUES += [{"float": "nan"}, {"float": "inf"}, {"dtype": "int8"}, {"scalar": "uint8", "value": 300}, *RESULTS]
 
 
-@settings(max_examples=500)
-@given(EVERY_KIND, st.randoms(use_true_random=True))
-def test_a_rewritten_file_works_or_is_refused(path, kind, random):
-    entries = entries_of(kind)
+@settings(max_examples=700)
+@given(EVERY_KIND, EVERY_VERSION, st.randoms(use_true_random=True))
+def test_a_rewritten_file_works_or_is_refused(path, kind, version, random):
+    entries = entries_of(kind, version)
     header = json.loads(entries.pop("model.json"))
     if random.random() < 0.7:
         (node, key), (other, other_key) = random.choices(list(slots(header)), k=2)

@@ -10,7 +10,6 @@ import numpy as np
 import isotrope
 from isotrope.core.errors import InputError
 from isotrope.files.models.file import Contents, read_model, write_model
-from isotrope.files.models.types import ESTIMATORS
 from isotrope.methods.portable import model_of
 from isotrope.nn.layer import BatchNorm
 from isotrope.nn.state import BatchNormState
@@ -42,7 +41,7 @@ def load(path: str | PathLike[str]) -> Any:
     contents = read_model(path)
     if isinstance(contents.model, BatchNormState):
         return BatchNorm.from_state(contents.model)
-    estimator = getattr(isotrope, ESTIMATORS[type(contents.model.result)]).from_model(contents.model)
+    estimator = getattr(isotrope, contents.model.result.estimator).from_model(contents.model)
     if not contents.parameters.keys() <= estimator.get_params().keys() - {"device"}:
         raise InputError(f"{path} is damaged: it has parameters that {type(estimator).__name__} does not take.")
     return estimator.set_params(**contents.parameters)

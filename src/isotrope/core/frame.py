@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from isotrope.core.arrays import FLOAT32, FLOAT64, Matrix, Vector
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.projection import SCORING_OFFSET, Affine
+from isotrope.core.record import Fields, Record
 from isotrope.core.request import Request
 
 # The accuracy contract: a singular value s is within rtol * s + atol * s_max.
@@ -52,9 +53,27 @@ class Frame:
             squares = squares + centre.count * centre.mean**2
             centre = Centre(centre.count, np.zeros_like(squares), np.zeros_like(squares), centre.rows)
         scale = np.sqrt(np.where(squares > 0, squares / degrees, 1.0)) if request.scale else None
-        frame = cls(layout, centre, squares, scale, degrees)
+        frame = cls(layout, centre.normalized(), squares, scale, degrees)
         request.cut.check(frame.height, layout.width)
         return frame
+
+    def to_fields(self) -> Fields:
+        return self.centre.to_fields() | {
+            "scale": self.scale,
+            "sum_of_squares": self.squares,
+            "divisor": self.degrees,
+            "fitted_roundoff": self.layout.roundoff,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record, layout: Layout) -> Frame:
+        return cls(
+            replace(layout, roundoff=record.number_or_vector("fitted_roundoff")),
+            Centre.from_record(record),
+            record.array("sum_of_squares", "d"),
+            record.array("scale", "d", None),
+            record.value("divisor", float),
+        )
 
     @property
     def height(self) -> int:

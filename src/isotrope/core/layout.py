@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT64, DType, Vector, result_dtype
+from isotrope.core.arrays import FLOAT32, FLOAT64, DType, Vector, result_dtype
 from isotrope.core.errors import InputError
+from isotrope.core.record import Fields, Record
 
 Name = str | int
 # More names than this, or longer ones, make a message hard to read.
@@ -58,6 +60,26 @@ class Layout:
     @classmethod
     def of(cls, width: int, stored: DType, names: tuple[Name, ...] | None = None) -> Layout:
         return cls(width, result_dtype(stored), unit_roundoff(stored), names)
+
+    def to_fields(self) -> Fields:
+        return {
+            "n_features": self.width,
+            "dtype": self.dtype,
+            "roundoff": self.roundoff,
+            "feature_names": self.names,
+            "image_shape": self.image_shape,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> Layout:
+        width, dtype = record.length("n_features", "d"), record.value("dtype", np.dtype)
+        names, image = record.items("feature_names", str | int, None), record.items("image_shape", int, None)
+        record.require(dtype in (FLOAT32, FLOAT64), "dtype")
+        record.require(names is None or len(names) == width, "feature_names", "n_features")
+        record.require(
+            image is None or (0 < len(image) <= 64 and min(image) > 0 and math.prod(image) == width), "image_shape"
+        )
+        return cls(width, dtype, record.number_or_vector("roundoff"), names, image)
 
     @property
     def labels(self) -> list[str]:

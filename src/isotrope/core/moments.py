@@ -9,6 +9,7 @@ import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector, add_outer
 from isotrope.core.errors import InputError, option
+from isotrope.core.record import Fields, Record
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,27 @@ class Centre:
     @property
     def mean(self) -> Vector:
         return self.origin + self.shift
+
+    def normalized(self) -> Centre:
+        """Return the same centre with the mean as its origin, and its rounding error (by TwoSum) as the shift."""
+        mean = self.mean
+        part = mean - self.origin
+        return Centre(self.count, mean, (self.origin - (mean - part)) + (self.shift - part), self.rows)
+
+    def to_fields(self) -> Fields:
+        centre = self.normalized()
+        return {
+            "n_samples": self.rows,
+            "sum_of_weights": self.count,
+            "mean": centre.origin,
+            "mean_correction": centre.shift,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> Centre:
+        count, rows = record.value("sum_of_weights", float), record.value("n_samples", int)
+        record.require(0 <= count < np.inf and rows >= 0, "sum_of_weights", "n_samples")
+        return cls(count, record.array("mean", "d"), record.array("mean_correction", "d"), rows)
 
     def less(self, point: Vector) -> Vector:
         """Return the mean less a point, with all its digits if the point is near it."""
@@ -112,6 +134,13 @@ class Moments:
             if len(constant):
                 products[constant] = products[:, constant] = 0
         return cls(Centre(count, origin, shift, rows), products, noise)
+
+    def to_fields(self) -> Fields:
+        return self.centre.to_fields() | {"scatter": self.scatter, "rounding_error": self.noise}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Moments:
+        return cls(Centre.from_record(record), record.array("scatter", "d d"), record.array("rounding_error", "d"))
 
     @property
     def count(self) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 from isotrope.core.arrays import ROUNDING, Matrix, Vector, column_squares
 from isotrope.core.moments import Centre, Moments
+from isotrope.core.record import Fields, Record
 
 
 def triangle(*stacked: Matrix) -> Matrix:
@@ -27,6 +28,9 @@ class Root:
     def squares(self) -> Vector:
         return column_squares(self.factor)
 
+    def to_fields(self) -> Fields:
+        return self.centre.to_fields() | {"r_factor": self.factor}
+
     def moments(self) -> Moments:
         return Moments(self.centre, self.factor.T @ self.factor, ROUNDING[self.factor.dtype] * self.squares)
 
@@ -42,3 +46,9 @@ class Root:
 
 # All that a direct solver needs to know about the rows.
 Tally = Moments | Root
+
+
+def tally_from_record(record: Record) -> Tally | None:
+    if "r_factor" in record:
+        return Root(Centre.from_record(record), record.array("r_factor", "* d"))
+    return Moments.from_record(record) if "scatter" in record else None

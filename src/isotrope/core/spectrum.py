@@ -10,7 +10,9 @@ from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, Array, DType, Matri
 from isotrope.core.errors import InputError
 from isotrope.core.estimate import Estimate, wants_all
 from isotrope.core.frame import TOLERANCES, Frame
+from isotrope.core.layout import Layout
 from isotrope.core.projection import Projection
+from isotrope.core.record import Fields, Record
 from isotrope.core.request import Cut
 
 # Entries this close to an axis's largest are tied with it: well above a solver's error, and far below chance.
@@ -108,6 +110,28 @@ class Spectrum:
                 tail = np.append(tail, np.zeros(missing))
         axes = np.ascontiguousarray(axes * axis_signs(axes, frame.layout.dtype)[:, None])
         return cls(frame, values, axes, null, tail, rank if everything else None, solver)
+
+    def to_fields(self) -> Fields:
+        return self.frame.to_fields() | {
+            "singular_values": self.values,
+            "components": self.axes,
+            "null": self.null,
+            "unkept_singular_values": self.tail,
+            "rank": self.rank,
+            "solver": self.solver,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record, layout: Layout) -> Spectrum:
+        return cls(
+            Frame.from_record(record, layout),
+            record.array("singular_values", "k"),
+            record.array("components", "k d"),
+            record.array("null", "k", kind="b"),
+            record.array("unkept_singular_values", "*", None),
+            record.value("rank", int, None),
+            record.value("solver", str),
+        )
 
     @property
     def variances(self) -> Vector:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import CACHED_CELLS, Array, Matrix, Vector
+from isotrope.core.record import Fields, Record
 from isotrope.sources.block import Block
 from isotrope.sources.source import RowFunction
 
@@ -36,6 +37,25 @@ class Gaps:
     precision: Matrix | None = None
     rows: int | None = 0
     cells: int = 0
+
+    def to_fields(self) -> Fields:
+        return {
+            "missing": self.policy,
+            "fill_mean": self.mean,
+            "fill_precision": self.precision,
+            "n_incomplete_rows": self.rows,
+            "n_filled_cells": self.cells,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> Gaps:
+        policy = record.value("missing", str)
+        record.require(policy in POLICIES, "missing")
+        mean = record.array("fill_mean", "d") if policy in ("mean", "em") else None
+        precision = record.array("fill_precision", "d d") if policy == "em" else None
+        record.require(precision is None or np.linalg.slogdet(precision)[0] > 0, "fill_precision")
+        rows, cells = record.value("n_incomplete_rows", int, None), record.value("n_filled_cells", int)
+        return cls(policy, mean, precision, rows, cells)
 
     def mend(self, block: Block) -> Block:
         """Return a bounded block without empty cells."""

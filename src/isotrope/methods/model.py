@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from isotrope.core.errors import InputError, option
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.projection import Projection
+from isotrope.core.record import Fields, Record, chosen_options
 from isotrope.core.summary import Summary
 from isotrope.methods.gaps import Gaps
 from isotrope.methods.imputation import without_gaps
@@ -22,7 +23,10 @@ from isotrope.sources.source import RowFunction, Source
 
 
 class Result(Protocol):
-    """What every method returns."""
+    """What every method returns. ``kind`` names it in a model file, and ``estimator`` in the package."""
+
+    kind: ClassVar[str]
+    estimator: ClassVar[str]
 
     @property
     def options(self) -> Any: ...
@@ -36,6 +40,9 @@ class Result(Protocol):
     def output_names(self, layout: Layout) -> list[str]: ...
 
     def summary(self, layout: Layout) -> Summary: ...
+
+    def to_fields(self) -> Fields:
+        """Return what a model file holds, less the options. ``from_record(record, layout)`` reads both back."""
 
     def figures(self) -> dict[str, Any]:
         """Return the numbers that ``--json`` prints."""
@@ -61,6 +68,15 @@ class Model(Generic[Found]):
         complete, gaps = without_gaps(source, missing)
         result = method.fit(complete)
         return cls(source.layout, gaps.counted(source.n_rows, result.centre.rows), result)
+
+    def to_fields(self) -> Fields:
+        method = {"kind": self.result.kind, "options": chosen_options(self.result.options)}
+        return method | self.layout.to_fields() | self.gaps.to_fields() | self.result.to_fields()
+
+    @classmethod
+    def from_record(cls, record: Record, result_type: Any) -> Model[Any]:
+        layout = Layout.from_record(record)
+        return cls(layout, Gaps.from_record(record), result_type.from_record(record, layout))
 
     @property
     def output_names(self) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout, quoted
 from isotrope.core.moments import Centre
 from isotrope.core.projection import Projection
+from isotrope.core.record import Fields, Record, prefixed
 from isotrope.core.request import Cut, Request
-from isotrope.core.root import Tally
+from isotrope.core.root import Tally, tally_from_record
 from isotrope.core.spectrum import Spectrum
 from isotrope.core.summary import Summary, Table, variance_table
 from isotrope.methods.gaussian import Gaussian
@@ -45,6 +46,9 @@ class PCAOptions:
     @property
     def by_parallel_analysis(self) -> bool:
         return isinstance(self.n_components, str) and self.n_components == "parallel"
+
+    def check(self) -> None:
+        self.request()
 
     def request(self) -> Request:
         check_flags(center=self.center, scale=self.scale, whiten=self.whiten)
@@ -88,6 +92,17 @@ class Components:
     options: PCAOptions
     spectrum: Spectrum
     tally: Tally | None
+
+    kind: ClassVar[str] = "pca"
+    estimator: ClassVar[str] = "PCA"
+
+    def to_fields(self) -> Fields:
+        return self.spectrum.to_fields() | (prefixed("moments_", self.tally.to_fields()) if self.tally else {})
+
+    @classmethod
+    def from_record(cls, record: Record, layout: Layout) -> Components:
+        tally = tally_from_record(record.within("moments_"))
+        return cls(record.options(PCAOptions), Spectrum.from_record(record, layout), tally)
 
     @property
     def centre(self) -> Centre:

@@ -17,6 +17,7 @@ from isotrope.core.errors import InputError, option
 from isotrope.core.memory import require_room
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.projection import Affine
+from isotrope.core.record import Fields, Record, prefixed
 from isotrope.passes.scatter import block_moments
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
@@ -59,6 +60,14 @@ class Folds:
 
         step = max(1, _PART_CELLS // block.width)
         return reduce(operator.add, map(summarise, block.steps(step) if len(block) else [slice(0)]))
+
+    def to_fields(self) -> Fields:
+        folds = (prefixed(f"fold{index}_", fold.to_fields()) for index, fold in enumerate(self.folds))
+        return reduce(operator.or_, folds)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Folds:
+        return cls(tuple(Moments.from_record(record.within(f"fold{index}_")) for index in range(FOLDS)))
 
     def __add__(self, other: Folds) -> Folds:
         return Folds(tuple(map(operator.add, self.folds, other.folds)))

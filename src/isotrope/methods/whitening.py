@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from isotrope.core.layout import Layout
 from isotrope.core.memory import require_room
 from isotrope.core.moments import Centre
 from isotrope.core.projection import Projection
+from isotrope.core.record import Fields, Record, prefixed
 from isotrope.core.request import Cut, Request
-from isotrope.core.root import Tally
+from isotrope.core.root import Tally, tally_from_record
 from isotrope.core.spectrum import Spectrum, completed
 from isotrope.core.summary import Summary
 from isotrope.kernels.pool import side_by_side
@@ -38,6 +39,9 @@ class WhiteningOptions:
     ddof: float = 1
     solver: str = "auto"
     random_state: int = 0
+
+    def check(self) -> None:
+        self.request()
 
     def request(self) -> Request:
         check_choice("method", self.method, METHODS)
@@ -98,6 +102,24 @@ class Whitener:
     variances: Vector
     rest: float
     tally: Tally | Folds | None
+
+    kind: ClassVar[str] = "whitening"
+    estimator: ClassVar[str] = "Whitening"
+
+    def to_fields(self) -> Fields:
+        moments = prefixed("moments_", self.tally.to_fields()) if self.tally else {}
+        return self.spectrum.to_fields() | {"variances": self.variances, "other_variance": self.rest} | moments
+
+    @classmethod
+    def from_record(cls, record: Record, layout: Layout) -> Whitener:
+        moments = record.within("moments_")
+        return cls(
+            record.options(WhiteningOptions),
+            Spectrum.from_record(record, layout),
+            record.array("variances", "k"),
+            record.value("other_variance", float),
+            Folds.from_record(moments) if "fold0_scatter" in moments else tally_from_record(moments),
+        )
 
     @property
     def centre(self) -> Centre:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import ClassVar
 
 from isotrope.core.arrays import Vector
 from isotrope.core.checks import whole_number
 from isotrope.core.errors import InputError
+from isotrope.core.record import Fields, Record
 from isotrope.nn.checks import (
     check_axis,
     check_eps,
@@ -31,6 +33,25 @@ class BatchNormState:
     momentum: float | None
     axis: int
     training: bool
+
+    kind: ClassVar[str] = "batch-norm"
+
+    def to_fields(self) -> Fields:
+        return {"kind": self.kind} | {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_record(cls, record: Record) -> BatchNormState:
+        return cls(
+            record.array("gamma", "d"),
+            record.array("beta", "d"),
+            record.array("running_mean", "d"),
+            record.array("running_var", "d"),
+            record.value("num_batches_tracked", int),
+            record.value("eps", float),
+            record.value("momentum", float, None),
+            record.value("axis", int),
+            record.value("training", bool),
+        )
 
     def __post_init__(self) -> None:
         channels = max(1, real_array("gamma", self.gamma).size)

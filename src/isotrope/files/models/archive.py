@@ -23,6 +23,7 @@ from numpy.lib import format as npy
 from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError
 from isotrope.core.memory import require_room
+from isotrope.core.record import Damaged
 from isotrope.files.atomic import atomic
 
 # Room for a whitening of 30,000 columns with its moments.
@@ -37,10 +38,6 @@ JSON_ENTRY = "model.json"
 _ARRAY_TYPES = ("float64", "float32", "int64", "bool")
 # Matches text with too many commas and opening brackets outside its strings, without building anything.
 _CROWDED = re.compile(rb'(?:(?:[^"\[{,]++|"(?:[^"\\]++|\\.)*+")*+[\[{,]){%d}+' % MAX_JSON_ITEMS)
-
-
-class Damaged(ValueError):
-    """What is wrong inside a model file, as the end of a sentence."""
 
 
 def write_archive(path: str | PathLike[str], header: Any, arrays: Mapping[str, Array]) -> None:
@@ -91,6 +88,9 @@ class Archive:
         if name not in self._left:
             raise Damaged(f"it has no entry {name[:80]!r}")
         return self._left.pop(name)
+
+    def array_names(self) -> list[str]:
+        return [name.removesuffix(".npy") for name in self._left if name.endswith(".npy")]
 
     def header(self) -> Any:
         entry, text = self._take(JSON_ENTRY), io.BytesIO()

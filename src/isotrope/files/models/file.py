@@ -1,11 +1,11 @@
-"""Saving a model field by field, and reading it back. A file can only pick types from the one table of them."""
+"""Saving a model as flat fields, and reading it back. Nothing that a file names is imported or run."""
 
 from __future__ import annotations
 
 import math
 import struct
 import zipfile
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
 from tokenize import TokenError
@@ -14,19 +14,26 @@ from typing import Any
 import numpy as np
 
 from isotrope import __version__
-from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError
-from isotrope.files.models.archive import Archive, Damaged, open_archive, write_archive
-from isotrope.files.models.checks import Lengths, check_model
-from isotrope.files.models.types import TYPES, VERSION
+from isotrope.core.projection import Affine
+from isotrope.core.record import Damaged, Fields, Record, is_finite
+from isotrope.files.models.archive import Archive, open_archive, write_archive
+from isotrope.files.models.migration import from_version_1
+from isotrope.methods.factors.analysis import Factors
+from isotrope.methods.ica.analysis import Sources
 from isotrope.methods.model import Model
+from isotrope.methods.pca import Components
+from isotrope.methods.whitening import Whitener
 from isotrope.nn.state import BatchNormState
 
-FORMAT = "isotrope-model"
+FORMAT, VERSION = "isotrope-model", 2
 
-_NAMES = {kind: name for name, (kind, _) in TYPES.items()}
+# The result that each value of "kind" stands for.
+RESULTS: dict[str, Any] = {result.kind: result for result in (Components, Whitener, Factors, Sources)}
 _CODES = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 _DTYPES = {dtype.name: dtype for dtype in map(np.dtype, _CODES)}
+# The fields that hold values by name.
+_DICTS = ("options", "parameters")
 # What zipfile, json, NumPy and a model's own arithmetic raise on values that make no sense.
 _SYMPTOMS = (
     *(zipfile.BadZipFile, struct.error, EOFError, SyntaxError, TokenError),
@@ -44,15 +51,16 @@ class Contents:
 
 def write_model(path: str | PathLike[str], contents: Contents) -> None:
     """Write a model file. If that fails, any file that was there stays as it was."""
-    arrays: dict[str, Array] = {}
-    encoded = partial(_encoded, arrays=arrays, lengths=Lengths())
+    values = {"parameters": contents.parameters} | contents.model.to_fields()
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "written_by": f"isotrope {__version__}"}
-    # The reader's checks run now too, while the rows are still there to fit again.
     try:
-        header["parameters"] = {name: encoded(value, name) for name, value in contents.parameters.items()}
-        header["model"] = encoded(contents.model, "model")
-        if isinstance(contents.model, Model):
-            check_model(contents.model)
+        for name, value in values.items():
+            if name in _DICTS:
+                header[name] = {key: _encoded(item, key) for key, item in value.items()}
+            elif name not in arrays and value is not None:
+                header[name] = _encoded(value, name)
+        _contents(values)  # The reader's checks run now too, while the rows are still there to fit again.
     except Damaged as error:
         raise InputError(f"Cannot write {path}: {error}.") from None
     write_archive(path, header, arrays)
@@ -62,9 +70,7 @@ def read_model(path: str | PathLike[str]) -> Contents:
     """Read a model file, and check it."""
     try:
         with open_archive(path) as archive:
-            header = archive.header()
-            _check_version(path, header)
-            return _contents(header, archive)
+            return _contents(_read_fields(path, archive))
     except InputError:
         raise
     except MemoryError:
@@ -82,44 +88,53 @@ def read_fitted(path: str | PathLike[str]) -> Model[Any]:
     return model
 
 
-def _check_version(path: str | PathLike[str], header: Any) -> None:
-    match header:
+def _read_fields(path: str | PathLike[str], archive: Archive) -> Fields:
+    match header := archive.header():
+        case {"format": name, "version": int(version), "parameters": dict()} if name == FORMAT and version == 1:
+            values = from_version_1(header.get("model"), partial(_decoded, archive=archive))
+            return values | {"parameters": _decoded_dict(header["parameters"])}
+        case {"format": name, "version": int(version)} if name == FORMAT and version == VERSION:
+            values = {key: (_decoded_dict if key in _DICTS else _decoded)(node) for key, node in header.items()}
+            return values | {name: archive.array(name) for name in archive.array_names()}
         case {"format": name, "version": int(version)} if name == FORMAT and version > VERSION:
             raise InputError(
                 f"{path} is from a newer isotrope: it is in version {version} of the model format, and "
                 f"isotrope {__version__} reads up to version {VERSION}. Upgrade isotrope to load it."
             )
-        case {"format": name, "version": version, "model": _, "parameters": dict()} if name == FORMAT:
-            if version == VERSION:
-                return
     raise Damaged("its header is not that of a model")
 
 
-def _contents(header: dict[str, Any], archive: Archive) -> Contents:
-    lengths = Lengths()
+@np.errstate(all="ignore")
+def _contents(values: Fields) -> Contents:
+    """Build the model and try it, so that it fails now or not at all."""
+    record = Record(values)
+    kind, parameters = record.value("kind", str), record.value("parameters", dict)
     try:
-        model = _decoded(header["model"], "model", archive, lengths)
-        if isinstance(model, Model):
-            check_model(model)
-        elif not isinstance(model, BatchNormState):
-            raise Damaged("it holds no model")
-        return Contents(model, {k: _decoded(v, k[:80], archive, lengths) for k, v in header["parameters"].items()})
+        if kind == BatchNormState.kind:
+            return Contents(BatchNormState.from_record(record), parameters)
+        if kind not in RESULTS:
+            raise Damaged(f"its kind, {kind[:80]!r}, is unknown")
+        model = Model.from_record(record, RESULTS[kind])
+        projection, width = model.result.projection, len(model.output_names)
     except InputError as error:
         raise Damaged(str(error).rstrip(".")) from None
+    if not (width and _maps(projection.forward, model.layout.width, width)):
+        raise Damaged("it does not map its columns to finite scores")
+    if not _maps(projection.backward, width, model.layout.width):
+        raise Damaged("it does not map its scores back to finite rows")
+    return Contents(model, parameters)
 
 
-def _stored_fields(kind: type[Any]) -> list[str]:
-    return [field.name for field in fields(kind) if field.init]
+def _maps(affine: Affine, width_in: int, width_out: int) -> bool:
+    image = affine(np.ones((1, width_in)))
+    return (len(affine.origin), affine.width) == (width_in, width_out) and is_finite(image)
 
 
-def _encoded(value: Any, place: str, arrays: dict[str, Array], lengths: Lengths) -> Any:
-    """Return a value as JSON can hold it. Arrays go into ``arrays``, under their places in the tree."""
+def _encoded(value: Any, name: str) -> Any:
+    """Return a value as JSON can hold it."""
     match value:
-        case np.ndarray():
-            arrays[place] = value
-            return {"array": place}
         case np.generic() if value.dtype.name in _DTYPES:
-            return {"scalar": value.dtype.name, "value": _encoded(value.item(), place, arrays, lengths)}
+            return {"scalar": value.dtype.name, "value": _encoded(value.item(), name)}
         case np.dtype():
             return {"dtype": value.name}
         case float() if not math.isfinite(value):
@@ -127,41 +142,31 @@ def _encoded(value: Any, place: str, arrays: dict[str, Array], lengths: Lengths)
         case None | bool() | int() | float() | str():
             return value
         case tuple() | list():
-            items = [_encoded(item, f"{place}.{at}", arrays, lengths) for at, item in enumerate(value)]
+            items = [_encoded(item, name) for item in value]
             return items if isinstance(value, tuple) else {"list": items}
-    if type(value) not in _NAMES:
-        raise Damaged(f"{place} is a {type(value).__name__}, which a model file cannot hold")
-    name, values = _NAMES[type(value)], {key: getattr(value, key) for key in _stored_fields(type(value))}
-    parts = {key: _encoded(item, f"{place}.{key}", arrays, lengths) for key, item in values.items()}
-    lengths.check_fields(*TYPES[name], values, place)
-    lengths.check_part(value, place)
-    return {"type": name, "fields": parts}
+    raise Damaged(f"{name} is a {type(value).__name__}, which a model file cannot hold")
 
 
-def _decoded(node: Any, place: str, archive: Archive, lengths: Lengths) -> Any:
+def _decoded(node: Any, archive: Archive | None = None) -> Any:
+    """Undo `_encoded`. Only version 1 refers to the entries of its ``archive`` from the header."""
     match node:
         case None | bool() | int() | float() | str():
             return node
         case list():
-            return tuple(_decoded(item, place, archive, lengths) for item in node)
+            return tuple(map(_decoded, node))
         case {"list": list(items)}:
-            return list(_decoded(items, place, archive, lengths))
-        case {"array": str(name)}:
+            return list(map(_decoded, items))
+        case {"array": str(name)} if archive:
             return archive.array(name)
         case {"scalar": str(name), "value": bool() | int() | float() | {"float": _} as value} if name in _DTYPES:
             with np.errstate(over="raise"):
-                return _DTYPES[name].type(_decoded(value, place, archive, lengths))
+                return _DTYPES[name].type(_decoded(value))
         case {"dtype": str(name)} if name in _DTYPES:
             return _DTYPES[name]
         case {"float": "nan" | "inf" | "-inf" as text}:
             return float(text)
-        case {"type": str(name), "fields": dict(given)} if name in TYPES:
-            kind, shapes = TYPES[name]
-            if given.keys() != set(_stored_fields(kind)):
-                raise Damaged(f"{place} does not have the fields of the type {name!r}")
-            values = {key: _decoded(item, f"{place}.{key}", archive, lengths) for key, item in given.items()}
-            lengths.check_fields(kind, shapes, values, place)
-            part = kind(**values)
-            lengths.check_part(part, place)
-            return part
-    raise Damaged(f"{place} is of an unknown type")
+    raise Damaged("it holds a value of an unknown type")
+
+
+def _decoded_dict(node: Any) -> Any:
+    return {name: _decoded(item) for name, item in node.items()} if isinstance(node, dict) else node

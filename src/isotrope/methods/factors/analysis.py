@@ -6,7 +6,7 @@ import warnings
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.projection import Projection
+from isotrope.core.record import Fields, Record
 from isotrope.core.spectrum import axis_signs
 from isotrope.core.summary import Summary
 from isotrope.kernels.pool import quiet_blas
@@ -185,6 +186,39 @@ class Factors:
     n_iter: int
     converged: bool
     notes: tuple[str, ...]
+
+    kind: ClassVar[str] = "factors"
+    estimator: ClassVar[str] = "FactorAnalysis"
+
+    def to_fields(self) -> Fields:
+        return {
+            **self.frame.to_fields(),
+            "loadings": self.loadings,
+            "factor_correlation": self.factor_correlation,
+            "uniquenesses": self.uniquenesses,
+            "heywood": self.heywood,
+            "score_weights": self.weights,
+            **asdict(self.statistics),
+            "n_iter": self.n_iter,
+            "converged": self.converged,
+            "notes": self.notes,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record, layout: Layout) -> Factors:
+        return cls(
+            record.options(FactorOptions),
+            Frame.from_record(record, layout),
+            record.array("loadings", "d k"),
+            record.array("factor_correlation", "k k"),
+            record.array("uniquenesses", "d"),
+            record.array("heywood", "d", kind="b"),
+            record.array("score_weights", "d k"),
+            FitStatistics(*(record.value(statistic.name, float) for statistic in fields(FitStatistics))),
+            record.value("n_iter", int),
+            record.value("converged", bool),
+            record.items("notes", str),
+        )
 
     @property
     def centre(self) -> Centre:

@@ -6,7 +6,7 @@ import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from isotrope.core.errors import InputError, IsotropeWarning, check_choice, opti
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.projection import SCORING_OFFSET, Affine, Projection, split_mean
+from isotrope.core.record import Fields, Record
 from isotrope.core.request import Cut, Request
 from isotrope.core.spectrum import Spectrum, axis_signs
 from isotrope.core.summary import Summary
@@ -186,6 +187,42 @@ class Sources:
     gradient_norm: float
     n_iter: int
     notes: tuple[str, ...]
+
+    kind: ClassVar[str] = "ica"
+    estimator: ClassVar[str] = "ICA"
+
+    def to_fields(self) -> Fields:
+        return self.centre.to_fields() | {
+            "sum_of_squares": self.squares,
+            "components": self.components,
+            "mixing": self.mixing,
+            "explained_variance_ratio": self.shares,
+            "skewness": self.skewness,
+            "kurtosis": self.kurtosis,
+            "looks_gaussian": self.gaussian_looking,
+            "rank": self.rank,
+            "gradient_norm": self.gradient_norm,
+            "n_iter": self.n_iter,
+            "notes": self.notes,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record, layout: Layout) -> Sources:
+        return cls(
+            record.options(ICAOptions),
+            Centre.from_record(record),
+            record.array("sum_of_squares", "d"),
+            record.array("components", "k d"),
+            record.array("mixing", "d k"),
+            record.array("explained_variance_ratio", "k"),
+            record.array("skewness", "k"),
+            record.array("kurtosis", "k"),
+            record.array("looks_gaussian", "k", kind="b"),
+            record.value("rank", int, None),
+            record.value("gradient_norm", float),
+            record.value("n_iter", int),
+            record.items("notes", str),
+        )
 
     @property
     def converged(self) -> bool:

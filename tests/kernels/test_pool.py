@@ -1,15 +1,18 @@
+import itertools
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import dask.array
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import isotrope as iso
-from isotrope.kernels import pool
+from isotrope.kernels import pool, workers
 
 
 def python(code, **environment):
@@ -24,15 +27,124 @@ def limits():
     return [library["num_threads"] for library in threadpool_info()]
 
 
-def test_concurrent_callers_agree_and_leave_the_limits_as_they_were(mnist):
-    rows = mnist[:8000] / np.float32(255)
-    alone, before = iso.PCA(20).fit(rows).explained_variance_, limits()
+@pytest.fixture
+def two_threads(monkeypatch):
+    """Give BLAS and the pool two threads, whatever the machine has."""
+    monkeypatch.setattr(pool._threads, "cores", 2)
+    iso.PCA()  # Loads SciPy's BLAS, so that the limit reaches it too.
+    with threadpool_limits(2):
+        yield
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_concurrent_callers_get_the_bits_that_they_get_alone():
+    rng = np.random.default_rng(0)
+    tall, square, wide = (
+        rng.laplace(size=(n, d)) * 0.97 ** np.arange(d) + 1 for n, d in [(12_000, 100), (450, 400), (100, 700)]
+    )
+    calls = [
+        lambda: iso.PCA(10).fit_transform(tall),
+        lambda: iso.PCA().fit(square).components_,
+        lambda: iso.PCA().fit(wide).components_,
+        lambda: iso.PCA(5, solver="krylov").fit(square).components_,
+        lambda: iso.PCA().partial_fit(square[:300]).partial_fit(square[300:]).components_,
+        lambda: iso.PCA(5).fit(iter(np.split(tall, 4))).components_,
+        lambda: iso.PCA(5).fit(dask.array.from_array(tall, (3000, -1))).components_,
+        lambda: iso.Whitening().fit(square).transform(square),
+        lambda: iso.Whitening().fit(square).transform(square[:101]),
+        lambda: iso.ICA().fit_transform(tall[:, :4]),
+        lambda: iso.cov(square),
+        lambda: iso.var(tall[:, 0]),
+    ]
+    before, alone = limits(), [call() for call in calls]
     with ThreadPoolExecutor(4) as callers:
-        for variances in callers.map(lambda _: iso.PCA(20).fit(rows).explained_variance_, range(8)):
-            assert_allclose(variances, alone, rtol=1e-5)
+        for found, expected in zip(callers.map(lambda call: call(), calls * 2), alone * 2, strict=True):
+            assert_array_equal(found, expected)
     with pytest.raises(iso.InputError):
-        iso.PCA(20).fit(rows * np.nan)
+        iso.PCA(20).fit(tall * np.nan)
     assert limits() == before
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_a_fit_may_wait_for_rows_that_other_threads_transform():
+    rows = np.random.default_rng(0).standard_normal((8000, 50))
+    first = iso.PCA(20).fit(rows)
+    with ThreadPoolExecutor(1) as other:
+        waited_for = (other.submit(first.transform, block).result(60) for block in np.split(rows, 4))
+        for scores in (waited_for, first.transform(dask.array.from_array(rows, (2000, -1)))):
+            assert_allclose(iso.PCA().fit(scores).singular_values_, first.singular_values_)
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_any_thread_can_limit_blas():
+    def blas_limits():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    held = pool.job(blas_limits, limit=1)
+    with ThreadPoolExecutor(1) as other:
+        assert held() == other.submit(held).result() == {1}
+    assert blas_limits() == {2}
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_ctrl_c_at_any_call_in_the_pool_arrives_and_restores_the_limits(monkeypatch):
+    monkeypatch.setattr("isotrope.sources.source._WORK_A_THREAD", 1)
+    rows = np.random.default_rng(0).standard_normal((4200, 16))
+    expected, before = iso.PCA().fit_transform(rows), limits()
+
+    def interrupt(frame, event, _):
+        # Python looks for signals as a function starts, and after a call returns.
+        nonlocal countdown
+        if event in ("call", "c_return") and frame.f_code.co_filename in (pool.__file__, workers.__file__):
+            countdown -= 1
+            if not countdown:
+                raise KeyboardInterrupt
+
+    for moment in itertools.count(1):
+        countdown, scores = moment, None
+        sys.setprofile(interrupt)
+        try:
+            with suppress(KeyboardInterrupt):
+                scores = iso.PCA().fit_transform(rows)
+        finally:
+            sys.setprofile(None)
+        assert [blas.num_threads for blas in pool._blas_libraries()] == [2] * len(pool._blas_libraries())
+        assert not pool._threads.queue
+        if scores is not None:
+            break
+    assert countdown > 0
+    assert moment > 100
+    assert limits() == before
+    assert_array_equal(scores, expected)
+
+
+def test_a_thread_that_outlives_the_script_can_fit(tmp_path):
+    rows = np.random.default_rng(0).random((40_000, 20))
+    np.save(tmp_path / "rows.npy", rows)
+    np.savetxt(tmp_path / "rows.csv", rows, "%.9f", ",")
+    code = f"""
+import os, threading, numpy as np, isotrope as iso
+def late():
+    threading.main_thread().join()
+    print(iso.cov("rows.csv").trace())
+    for rows in ("rows.npy", np.tile(np.load("rows.npy"), (4, 1))):
+        print(iso.PCA().fit(rows).explained_variance_.sum())
+os.chdir({str(tmp_path)!r})
+threading.Thread(target=late).start()
+"""
+    assert_allclose(list(map(float, python(code).split())), [rows.var(0).sum()] * 3, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "count"),
+    [("OMP_NUM_THREADS", "1", 1), ("OMP_NUM_THREADS", "3,1", 3), ("VECLIB_MAXIMUM_THREADS", "2", 2)]
+    + [("OMP_NUM_THREADS", unusable, 8) for unusable in ("", "0", "all", "99")],
+)
+def test_the_environment_limits_a_blas_that_has_no_controller(name, value, count, monkeypatch):
+    monkeypatch.setattr(pool, "_blas_libraries", list)
+    monkeypatch.setattr(pool._threads, "cores", 8)
+    monkeypatch.setattr(os, "environ", {name: value})
+    assert pool.thread_count() == count
 
 
 def test_the_users_limit_is_honoured():

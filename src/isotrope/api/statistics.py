@@ -13,6 +13,7 @@ from isotrope.core.errors import InputError
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Moments
 from isotrope.files.inputs import is_paths, source_of
+from isotrope.kernels.pool import job
 from isotrope.methods.imputation import without_gaps
 from isotrope.methods.statistics import moments_of
 from isotrope.passes.few import FEW_CELLS, few_moments
@@ -20,6 +21,10 @@ from isotrope.sources.dense import SideBySide, common_dtype, passes_float64, rea
 from isotrope.sources.device import is_tensor, to_host
 from isotrope.sources.open import held, is_dask, is_sparse, is_stream, is_table
 from isotrope.sources.source import Source
+
+# BLAS sums this many numbers on one thread whatever its limit, so they need not wait their turn for it.
+_UNTHREADED_CELLS = 2048
+_few_moments_job = job(few_moments)
 
 
 def var(
@@ -96,8 +101,10 @@ def _moments(rows: Any, weights: Any, missing: str, device: Any, diagonal: bool 
     """Return what turns a statistic into the kind of array that the rows were, and their moments."""
     # Opening a source would take longer than the sums of a small array.
     small = type(rows) is np.ndarray and rows.ndim == 2 and rows.size * (1 if diagonal else rows.shape[1]) <= FEW_CELLS
-    if small and weights is device is None and missing == "error" and (few := few_moments(rows, diagonal)):
-        return lambda statistic: statistic, few
+    if small and weights is device is None and missing == "error":
+        gather = few_moments if rows.size <= _UNTHREADED_CELLS else _few_moments_job
+        if few := gather(rows, diagonal):
+            return lambda statistic: statistic, few
     source = source_of(rows, weights, device)
     return source.like, moments_of(without_gaps(source, missing)[0], diagonal)
 

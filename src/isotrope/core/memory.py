@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from functools import cache
 
+from isotrope.core.container import memory_limit
 from isotrope.core.errors import InputError
 
 # Matrices of its own order that a direct decomposition holds at once.
@@ -17,17 +18,17 @@ _ASSUMED_BYTES = 64 * 2**30
 def memory_bytes() -> int:
     if not hasattr(os, "sysconf"):
         return _ASSUMED_BYTES
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return int(min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_limit()))
 
 
 def fits(cells: float) -> bool:
-    """Say whether this many float64 numbers fit in the machine's memory."""
+    """Say whether this many float64 numbers fit in the memory of the machine, or of the container."""
     return 8 * cells <= memory_bytes()
 
 
 def require_room(cells: float, what: str, advice: str) -> None:
     if not fits(cells):
         raise InputError(
-            f"{what} needs about {8 * cells / 1e9:,.0f} GB of memory, and this machine has "
-            f"{memory_bytes() / 1e9:,.0f} GB. {advice}"
+            f"{what} needs about {8 * cells / 1e9:,.1f} GB of memory, and this process can have "
+            f"{memory_bytes() / 1e9:,.1f} GB. {advice}"
         )

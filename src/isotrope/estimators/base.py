@@ -16,6 +16,7 @@ from isotrope.core.errors import InputError
 from isotrope.core.layout import Layout
 from isotrope.core.summary import Summary
 from isotrope.files.inputs import source_of
+from isotrope.kernels.pool import job
 from isotrope.methods.model import Batches, Model
 from isotrope.passes.products import apply_to_few
 from isotrope.sources.source import RowFunction, Source
@@ -104,6 +105,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         scores = apply_to_few(model.result.projection.forward, X)
         return model.transform(self._source(X), type(self).__name__) if scores is None else scores
 
+    @job
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit to ``X``, and return its scores."""
         source = self._source(X, sample_weight)

@@ -12,7 +12,7 @@ from isotrope.core.errors import InputError, import_extra, option
 from isotrope.files.dataset import open_dataset
 from isotrope.files.options import ReadOptions
 from isotrope.files.source import Files
-from isotrope.kernels.pool import single_threaded_blas, spans
+from isotrope.kernels.pool import job, spans
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source, Summary
 
@@ -54,8 +54,7 @@ class _Work:
     def run(self, part: tuple[str, ReadOptions]) -> Any:
         files = Files(open_dataset(*part))
         files.carry = self.carry
-        with single_threaded_blas():
-            return files.reduce(self.summarise)
+        return job(files.reduce, limit=1)(self.summarise)
 
 
 def _runs(path: str) -> list[slice]:

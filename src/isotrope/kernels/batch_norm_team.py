@@ -13,8 +13,6 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from concurrent.futures import Future
-from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -119,7 +117,7 @@ class Team:
     def disband(self) -> None:
         self.board = np.zeros(_CLAIMS + SHARES, np.int64)
         self.board[_PAUSE] = ctypes.cast(_YIELD, ctypes.c_void_p).value or 0
-        self.helpers: dict[int, Future[None]] = {}
+        self.helpers: dict[int, pool.Task[None]] = {}
         self.allowed, self.next_roll_call, self.last_job = 1, 0.0, 0.0
 
     def muster(self, wanted: int, values: int) -> int:
@@ -139,8 +137,7 @@ class Team:
         if not self.helpers:
             # The caller compiles: a fork while a helper held Numba's lock would leave the child stuck.
             _help.compile((types.int64[::1], types.int64))  # type: ignore[attr-defined]
-        with suppress(RuntimeError):  # The interpreter is closing, and the pool with it.
-            self.helpers[seat] = pool.submit(lambda seat: _help(self.board, seat), seat)
+        self.helpers[seat] = pool.submit(lambda seat: _help(self.board, seat), seat)
 
 
 team = Team()

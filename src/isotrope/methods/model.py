@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from isotrope.core.moments import Centre
 from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, Record, chosen_options
 from isotrope.core.summary import Summary
+from isotrope.kernels.pool import cached_job, job
 from isotrope.methods.gaps import Gaps
 from isotrope.methods.imputation import without_gaps
 from isotrope.passes.products import apply
@@ -64,6 +65,7 @@ class Model(Generic[Found]):
     result: Found
 
     @classmethod
+    @job
     def fit(cls, method: Method[Found], source: Source, missing: str = "error") -> Model[Found]:
         complete, gaps = without_gaps(source, missing)
         result = method.fit(complete)
@@ -129,6 +131,7 @@ class Batches:
     tally: Any
 
     @classmethod
+    @job
     def of(cls, method: Any, source: Source, missing: str) -> Batches:
         _check_policy(missing)
         complete, gaps = without_gaps(source, missing)
@@ -148,12 +151,13 @@ class Batches:
             )
         return cls(fitted.result.options, fitted.layout, fitted.gaps, fitted.result.tally)
 
+    @job
     def joined(self, other: Batches, method: Any, owner: str) -> Batches:
         layout = self.layout.join(other.layout, owner)
         dropped = None if self.gaps.rows is None or other.gaps.rows is None else self.gaps.rows + other.gaps.rows
         return Batches(method, layout, Gaps(other.gaps.policy, rows=dropped), method.join(self.tally, other.tally))
 
-    @cached_property
+    @cached_job
     def model(self) -> Model[Any]:
         return Model(self.layout, self.gaps, self.method.solve(self.tally, self.layout))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector
 from isotrope.core.errors import InputError
-from isotrope.kernels.pool import quiet_blas
+from isotrope.kernels.pool import job, quiet_blas
 
 # Past this many columns, the tridiagonal model is off by less than half of an eigenvalue's own scatter.
 EXACT_COLUMNS = 80
@@ -17,6 +17,7 @@ EIGENVALUE_BUDGET = 30_000
 FEWEST_DRAWS, MOST_DRAWS = 20, 500
 
 
+@job
 def parallel_thresholds(n_rows: float, n_columns: int, random_state: Any, quantile: float = 0.95) -> Vector:
     """Return a quantile of each eigenvalue, largest first, of the correlation matrix of Gaussian noise.
 

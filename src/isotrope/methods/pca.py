@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from isotrope.core.request import Cut, Request
 from isotrope.core.root import Tally, tally_from_record
 from isotrope.core.spectrum import Spectrum
 from isotrope.core.summary import Summary, Table, variance_table
+from isotrope.kernels.pool import cached_job
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
 from isotrope.solvers import solve as solvers
@@ -108,7 +109,7 @@ class Components:
     def centre(self) -> Centre:
         return self.spectrum.frame.centre
 
-    @cached_property
+    @cached_job
     def projection(self) -> Projection:
         spectrum, frame = self.spectrum, self.spectrum.frame
         if not self.options.whiten:
@@ -119,7 +120,7 @@ class Components:
     def loadings(self) -> Matrix:
         return self.spectrum.axes.T * np.sqrt(self.spectrum.variances)
 
-    @cached_property
+    @cached_job
     def all_values(self) -> Vector | None:
         """Every singular value, if the fit found them or kept what they come from."""
         spectrum = self.spectrum
@@ -135,7 +136,7 @@ class Components:
         values = solvers.estimate_from(self.tally, frame.layout, replace(request, cut=Cut(), invert=False)).values
         return np.pad(values, (0, frame.size - len(values)))
 
-    @cached_property
+    @cached_job
     def gaussian(self) -> Gaussian:
         """The probabilistic model of Tipping and Bishop."""
         spectrum, real = self.spectrum, ~self.spectrum.null

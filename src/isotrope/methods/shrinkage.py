@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from isotrope.core.memory import require_room
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.projection import Affine
 from isotrope.core.record import Fields, Record, prefixed
+from isotrope.kernels.pool import cached_job
 from isotrope.passes.scatter import block_moments
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
@@ -72,7 +73,7 @@ class Folds:
     def __add__(self, other: Folds) -> Folds:
         return Folds(tuple(map(operator.add, self.folds, other.folds)))
 
-    @cached_property
+    @cached_job
     def total(self) -> Moments:
         return reduce(operator.add, self.folds)
 

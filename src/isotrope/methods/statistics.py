@@ -7,11 +7,13 @@ from functools import partial
 
 from isotrope.core.memory import require_room
 from isotrope.core.moments import Moments
+from isotrope.kernels.pool import job
 from isotrope.passes.scatter import block_moments
 from isotrope.passes.variances import block_variances
 from isotrope.sources.source import Source
 
 
+@job
 def moments_of(source: Source, diagonal: bool = False) -> Moments:
     """Gather the scatter, or only its ``diagonal``, in one pass and in float64."""
     width, hidden = source.layout.width, source.imputed_scatter

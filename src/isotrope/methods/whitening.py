@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +19,7 @@ from isotrope.core.request import Cut, Request
 from isotrope.core.root import Tally, tally_from_record
 from isotrope.core.spectrum import Spectrum, completed
 from isotrope.core.summary import Summary
-from isotrope.kernels.pool import side_by_side
+from isotrope.kernels.pool import cached_job, side_by_side
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.shrinkage import Folds
 from isotrope.solvers import solve as solvers
@@ -139,7 +138,7 @@ class Whitener:
         """The largest factor by which any direction is stretched."""
         return float(reciprocal(self._spreads(np.append(self.variances, self.rest * self.keeps_columns))).max())
 
-    @cached_property
+    @cached_job
     def projection(self) -> Projection:
         spectrum, frame, width = self.spectrum, self.spectrum.frame, self.spectrum.frame.layout.width
         spreads = self._spreads(self.variances)
@@ -158,7 +157,7 @@ class Whitener:
         (inward, gain), (outward, loss) = side_by_side(lambda parts: _product(*parts), maps, axes.size)
         return Projection(frame.map_in(*inward, diagonal=gain), frame.map_out(*outward, diagonal=loss))
 
-    @cached_property
+    @cached_job
     def gaussian(self) -> Gaussian:
         real = self.variances > 0
         return Gaussian(self.spectrum.frame, self.spectrum.axes[real], self.variances[real], self.rest)

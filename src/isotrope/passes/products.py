@@ -20,6 +20,7 @@ from isotrope.core.arrays import (
     result_dtype,
 )
 from isotrope.core.projection import Affine
+from isotrope.kernels.pool import job
 from isotrope.passes.factor import Factor, times
 from isotrope.passes.limits import refuse
 from isotrope.sources.block import Block
@@ -69,10 +70,15 @@ def apply_to_few(affine: Affine, rows: Any) -> Array | None:
     if not 0 < rows.size <= CACHED_CELLS:
         return None
     if rows.size * len(affine.bias) > _TINY_PRODUCT:
-        image = affine.cast(rows.dtype)(rows)
+        image = _in_own_type(affine, rows)
     else:
         image = affine(rows.astype(FLOAT64)).astype(rows.dtype)
     return image if math.isfinite(image[0, 0] if len(rows) == 1 else image[:, 0].dot(image[:, 0])) else None
+
+
+@job
+def _in_own_type(affine: Affine, rows: Array) -> Array:
+    return affine.cast(rows.dtype)(rows)
 
 
 @dataclass(frozen=True, eq=False)

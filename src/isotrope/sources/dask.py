@@ -12,9 +12,11 @@ import dask
 import dask.array
 import numpy as np
 
-from isotrope.core.arrays import DType
-from isotrope.core.layout import Layout
-from isotrope.kernels.pool import single_threaded_blas
+from isotrope.core.arrays import DType, Vector
+from isotrope.core.errors import InputError
+from isotrope.core.layout import Layout, listed
+from isotrope.core.memory import memory_bytes
+from isotrope.kernels import pool
 from isotrope.sources.block import Block
 from isotrope.sources.dense import check_shape
 from isotrope.sources.source import Held, RowFunction, Source, Summary
@@ -25,6 +27,11 @@ _FAN_IN = 4
 _REREADING = 500.0
 # Assumed for a chunk whose length is unknown.
 _CHUNK_CELLS = 2**23
+# With no more columns than this, the covariance route suits any number of rows, so they need not be counted.
+_NARROW = 256
+# Rows are fetched this share of the memory at a time. Separate computations share nothing, so each may read every
+# chunk again, as for `x - x.mean(0)`.
+_FETCHED_SHARE = 1 / 16
 
 
 class Chunks(Source):
@@ -34,8 +41,24 @@ class Chunks(Source):
 
     def __init__(self, chunks: list[Any], lengths: list[float], layout: Layout, hold: Callable[[Any], Block]) -> None:
         self.chunks, self.lengths, self.layout, self.hold = chunks, lengths, layout, hold
-        self.estimated_rows = int(np.nan_to_num(lengths, nan=_CHUNK_CELLS // layout.width).sum())
-        self.n_rows = None if np.isnan(lengths).any() else self.estimated_rows
+        self.n_rows = None if np.isnan(lengths).any() else int(sum(lengths))
+        self.guessed_length = max(1, _CHUNK_CELLS // layout.width)
+
+    @pool.cached_job
+    def estimated_rows(self) -> int:
+        """Count the rows if they may be fewer than the columns. Only a fit asks, so transforms stay lazy."""
+        if self.n_rows is None and self.layout.width > _NARROW:
+            counts = list(map(dask.delayed(len), self.chunks))
+            (first,) = _computed(counts[:1])
+            if first >= self.layout.width:
+                self.guessed_length = first
+            else:
+                self.lengths = [first, *_computed(counts[1:])]
+                self.n_rows = int(sum(self.lengths))
+        return int(self._likely_lengths().sum())
+
+    def _likely_lengths(self) -> Vector:
+        return np.nan_to_num(self.lengths, nan=self.guessed_length)
 
     @classmethod
     def of(cls, x: Any, hold: Callable[[Any], Held]) -> Chunks:
@@ -43,22 +66,26 @@ class Chunks(Source):
             check_shape(x.shape)
             x = x.rechunk({1: -1}) if len(x.chunks[1]) > 1 else x
             chunks, lengths, empty = x.to_delayed().ravel(), x.chunks[0], np.empty((0, x.shape[1]), x.dtype)
+            columns = None
         else:
-            chunks, empty = x.to_delayed(), x._meta
+            chunks, empty, columns = x.to_delayed(), x._meta, list(getattr(x, "columns", ()))
             lengths = [np.nan] * len(chunks)
-        return cls(list(chunks), list(lengths), hold(empty).layout, partial(_block_of, hold))
+        return cls(list(chunks), list(lengths), hold(empty).layout, partial(_block_of, hold, columns))
 
     def _tasks(self, work: Callable[[Block], Any]) -> list[Any]:
-        starts, tasks = np.cumsum([0, *self.lengths]), []
+        starts, rows, tasks = np.cumsum([0, *self.lengths]), int(self._likely_lengths().sum()), []
         for index, chunk in enumerate(self.chunks):
             start = None if np.isnan(starts[index]) else int(starts[index])
             weights = None if self.weights is None else self.weights[start : int(starts[index + 1])]
-            job = _Job(self.hold, self.carry, work, index, start, self.estimated_rows, weights)
+            job = _Job(self.hold, self.carry, work, index, start, rows, weights)
             tasks.append(dask.delayed(job.run, pure=False)(chunk))
         return tasks
 
     def blocks(self) -> Iterator[Block]:
-        return (task.compute() for task in self._tasks(lambda block: block))
+        tasks, lengths = self._tasks(lambda block: block), self._likely_lengths()
+        batches = (lengths.cumsum() - lengths) * self.layout.width * 8 // (_FETCHED_SHARE * memory_bytes())
+        for batch in np.unique(batches):
+            yield from _computed([tasks[index] for index in np.flatnonzero(batches == batch)])
 
     def reduce(self, summarise: Callable[[Block], Summary], size: int = 0, heavy: bool = False) -> Summary:
         return tree_total(self._tasks(summarise))
@@ -87,19 +114,29 @@ class _Job:
             block = replace(block, path=f"partition {self.index}")
         else:
             block = replace(block, numbers=range(self.start, self.start + len(block)))
-        with single_threaded_blas():  # Dask already runs a task on every core.
-            return self.work(self.carry(block) if self.carry else block)
+        # Dask already runs a task on every core.
+        return pool.job(self.work, limit=1)(self.carry(block) if self.carry else block)
 
 
-def _block_of(hold: Callable[[Any], Held], chunk: Any) -> Block:
+def _block_of(hold: Callable[[Any], Held], columns: list[Any] | None, chunk: Any) -> Block:
+    """Open a chunk. Dask does not always check that a partition has the columns that its table declares."""
+    if columns and (found := list(chunk.columns)) != columns:
+        if odd := sorted(map(str, set(found) ^ set(columns))):
+            raise InputError(f"Only some partitions have {listed(odd)}. Select the columns that all of them have.")
+        chunk = chunk[columns]
     return hold(chunk).block
+
+
+def _computed(tasks: list[Any]) -> tuple[Any, ...]:
+    with pool.out_of_queue():
+        return dask.compute(*tasks)
 
 
 def tree_total(tasks: list[Any]) -> Any:
     """Compute the sum of some lazy summaries, merged a few at a time and in order."""
     while len(tasks) > 1:
         tasks = [dask.delayed(_total)(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
-    return tasks[0].compute()
+    return _computed(tasks)[0]
 
 
 def _total(*summaries: Any) -> Any:

@@ -53,6 +53,7 @@ class Costs(NamedTuple):
 DENSE = Costs()
 
 
+@pool.job
 def share(work: Callable[[slice], Summary], length: int, block: Block, size: int, depth: float) -> list[Summary]:
     """Split ``length`` rows or columns of a block among threads, each of which builds about ``size`` numbers.
 

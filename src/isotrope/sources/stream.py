@@ -9,8 +9,21 @@ from typing import Any
 
 from isotrope.core.arrays import DType
 from isotrope.core.errors import InputError
+from isotrope.kernels.pool import out_of_queue
 from isotrope.sources.block import Block
 from isotrope.sources.source import Held, RowFunction, Source
+
+
+def _fetched(items: Iterable[Any]) -> Iterator[Any]:
+    """The iterator may be waiting for another thread that fits or transforms, so it must not keep that one waiting."""
+    iterator = iter(items)
+    while True:
+        with out_of_queue():
+            try:
+                item = next(iterator)
+            except StopIteration:
+                return
+        yield item
 
 
 class Stream(Source):
@@ -19,7 +32,7 @@ class Stream(Source):
     rereadable = False
 
     def __init__(self, items: Iterable[Any], hold: Callable[[Any], Held]) -> None:
-        self.sources = map(hold, items)
+        self.sources = map(hold, _fetched(items))
         first = next(self.sources, None)
         if first is None:
             raise InputError("The iterator gave no blocks (n_samples=0). It may have been used up already.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -20,7 +19,7 @@ from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, Record
 from isotrope.core.spectrum import axis_signs
 from isotrope.core.summary import Summary
-from isotrope.kernels.pool import quiet_blas
+from isotrope.kernels.pool import cached_job, quiet_blas
 from isotrope.methods.factors import observed as observe
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.extraction import EXTRACTIONS, Limits
@@ -224,7 +223,7 @@ class Factors:
     def centre(self) -> Centre:
         return self.frame.centre
 
-    @cached_property
+    @cached_job
     def projection(self) -> Projection:
         return Projection(self.frame.map_in(self.weights), self.frame.map_out(self.loadings.T))
 
@@ -250,7 +249,7 @@ class Factors:
     def shares(self) -> Vector:
         return self.variances / np.count_nonzero(self.frame.squares)
 
-    @cached_property
+    @cached_job
     def gaussian(self) -> Gaussian:
         """The model as a distribution. In units of each column's own noise, it is probabilistic PCA."""
         noise = np.sqrt(self.uniquenesses)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -71,18 +70,18 @@ class Correlations:
 
     order = size
 
-    @cached_property
+    @pool.cached_job
     def eigenvalues(self) -> Array:
         return np.linalg.eigvalsh(self.matrix)[::-1]
 
-    @cached_property
+    @pool.cached_job
     def _cholesky(self) -> Matrix | None:
         from scipy.linalg.lapack import dpotrf
 
         triangle, failed = dpotrf(self.matrix)
         return None if failed else triangle
 
-    @cached_property
+    @pool.cached_job
     def inverse(self) -> Matrix | None:
         """None where the matrix is singular."""
         from scipy.linalg.lapack import dpotri
@@ -130,7 +129,7 @@ class WideCorrelations:
         """That of the matrices which are decomposed."""
         return len(self.root)
 
-    @cached_property
+    @pool.cached_job
     def eigenvalues(self) -> Array:
         return np.linalg.eigvalsh(self.root @ self.root.T)[::-1]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -20,7 +20,7 @@ from isotrope.core.record import Fields, Record
 from isotrope.core.request import Cut, Request
 from isotrope.core.spectrum import Spectrum, axis_signs
 from isotrope.core.summary import Summary
-from isotrope.kernels.pool import quiet_blas
+from isotrope.kernels.pool import cached_job, quiet_blas
 from isotrope.methods.ica.densities import DENSITIES, CompiledLogCosh, Density
 from isotrope.methods.ica.objectives import Orthogonal, Unconstrained
 from isotrope.methods.ica.optimisers import Descent, fastica, nearest_rotation, picard
@@ -231,7 +231,7 @@ class Sources:
     def excluding(self, components: Any) -> Sources:
         return replace(self, options=replace(self.options, exclude=_checked_components(components, len(self.shares))))
 
-    @cached_property
+    @cached_job
     def projection(self) -> Projection:
         if self.options.exclude is None:
             forward = Affine.centring(self.centre, self.squares, self.components.T)

@@ -6,12 +6,12 @@ A component's sign is +1 where it is super-Gaussian and -1 where it is sub-Gauss
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector
+from isotrope.kernels.pool import cached_job
 from isotrope.methods.ica.sums import ScoreSums, WhiteRows
 
 # A pair of near-Gaussian components is almost flat, and Newton's step along it would be wild.
@@ -30,7 +30,7 @@ class Point:
     def at(cls, rows: WhiteRows, unmixing: Matrix, with_curvatures: bool = False) -> Point:
         return cls(rows, unmixing, rows.scores(unmixing, with_curvatures))
 
-    @cached_property
+    @cached_job
     def contrasts(self) -> Vector:
         """Costs a pass of its own, which most points never need."""
         return self.rows.contrasts(self.unmixing)

@@ -140,6 +140,15 @@ def test_second_derivatives_need_a_fixed_count():
         torch.autograd.grad(make(2, 2)(x).sum(), x, create_graph=True)
 
 
+def test_second_derivatives_in_float32_match_those_in_float64():
+    def second(dtype):
+        x = correlated(100, 40, dtype=dtype).requires_grad_()
+        (first,) = torch.autograd.grad(make(40, 40, dtype, iterations=3)(x).sin().sum(), x, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), x)[0].double()
+
+    assert_close(second(torch.float32), second(torch.float64), rtol=0, atol=1e-4)
+
+
 def test_a_fixed_count_follows_the_papers_recurrence():
     x, layer = correlated(50, 4), make(4, 4, iterations=5)
     covariance = np.cov(x.numpy().T, ddof=0) + 1e-5 * np.eye(4)

@@ -40,6 +40,7 @@ CASES = {
     "training": lambda: (DecorrelatedBatchNorm(32), batch(256, 32)),
     "images": lambda: (DecorrelatedBatchNorm(20), batch(8, 20, 8, 8)),
     "iterations": lambda: (DecorrelatedBatchNorm(32, iterations=5), batch(256, 32)),
+    "iterations in a large group": lambda: (DecorrelatedBatchNorm(40, group_size=40, iterations=5), batch(256, 40)),
     "iterations on images": lambda: (DecorrelatedBatchNorm(20, iterations=5), batch(8, 20, 8, 8)),
     "evaluation": lambda: (trained(), batch(256, 32)),
 }

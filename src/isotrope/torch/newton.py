@@ -11,7 +11,7 @@ from math import sqrt
 import torch
 from torch import Tensor
 
-from isotrope.torch.precision import matmul
+from isotrope.torch.precision import cast_like, matmul, widened
 
 # A step is never tuned to a lower bound below this, or rounding could push the largest eigenvalue's image below zero.
 BOLDEST = 0.02
@@ -19,6 +19,8 @@ BOLDEST = 0.02
 LAST_GAP = 3.0
 # Untuned steps allowed beyond the schedule. Each makes up a factor of 2.25 in the guess of the smallest eigenvalue.
 SPARE_STEPS = 40
+# Up to this order, float64 products are quicker than the calls that keep float32 ones exact under autograd.
+SMALL_ORDER = 32
 
 
 def norm(matrices: Tensor) -> Tensor:
@@ -63,6 +65,9 @@ def roots(matrices: Tensor, scale: Tensor, least: float) -> tuple[Tensor, Tensor
 
 def partial_inverse_root(matrices: Tensor, steps: int) -> Tensor:
     """Return what Huang et al. (2019) reach in so many plain steps, which whitens the strong directions first."""
+    given = matrices
+    if matrices.shape[-1] <= SMALL_ORDER and not torch.compiler.is_compiling():
+        matrices = widened(matrices)
     eye, trace = identity(matrices), matrices.diagonal(dim1=-2, dim2=-1).sum(-1)[:, None, None]
     # Carrying the root beside its inverse gives the paper's iterates, but stays stable once they have converged.
     root, three_halves = matrices / trace, 1.5 * eye
@@ -71,7 +76,7 @@ def partial_inverse_root(matrices: Tensor, steps: int) -> Tensor:
         root = matmul(root, factor)
         factor = torch.add(three_halves, matmul(inverse, root), alpha=-0.5)
         inverse = matmul(factor, inverse)
-    return inverse * trace.rsqrt()
+    return cast_like(inverse * trace.rsqrt(), given)
 
 
 def inverse_root_gradient(inverse: Tensor, root: Tensor, gradient: Tensor) -> Tensor:

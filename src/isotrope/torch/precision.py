@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -70,6 +71,14 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return _product(a, b)
 
 
+def _gradients(multiply: Callable[..., Tensor], ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    (a, b), (needs_a, needs_b) = ctx.saved_tensors, ctx.needs_input_grad
+    return (
+        multiply(gradient, b.mT).sum_to_size(a.shape) if needs_a else None,
+        multiply(a.mT, gradient).sum_to_size(b.shape) if needs_b else None,
+    )
+
+
 class _Matmul(torch.autograd.Function):
     """A product with a backward pass of its own, since autograd's would run after the context has been left."""
 
@@ -86,11 +95,7 @@ class _Matmul(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (a, b), (needs_a, needs_b) = ctx.saved_tensors, ctx.needs_input_grad
-        return (
-            matmul(gradient, b.mT).sum_to_size(a.shape) if needs_a else None,
-            matmul(a.mT, gradient).sum_to_size(b.shape) if needs_b else None,
-        )
+        return _gradients(matmul, ctx, gradient)
 
     @staticmethod
     def jvp(ctx: Any, da: Tensor, db: Tensor) -> Tensor:
@@ -98,4 +103,4 @@ class _Matmul(torch.autograd.Function):
         return matmul(da, b) + matmul(a, db)
 
 
-_product.operator.register_autograd(_Matmul.backward, setup_context=_Matmul.setup_context)
+_product.operator.register_autograd(partial(_gradients, _product.operator), setup_context=_Matmul.setup_context)

@@ -62,8 +62,11 @@ def _backward(dy: Tensor, weight: Tensor, centred: Tensor, *found: Tensor) -> li
 
 # torch.compile calls the passes as operators, and so need not trace loops whose length depends on the data. It must
 # know their outputs beforehand, so they always take Newton's iteration. The device may lack float64, so the roots pass
-# between them in x's dtype, with what rounding took from them stacked alongside.
-@torch.library.custom_op("isotrope::whiten", mutates_args=())
+# between them in x's dtype, with what rounding took from them stacked alongside. The schemas are written out because
+# torch 2.6 cannot infer one from list[Tensor].
+@torch.library.custom_op(
+    "isotrope::whiten", mutates_args=(), schema="(Tensor x, Tensor weight, Tensor bias, float eps) -> Tensor[]"
+)
 def _forward_operator(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> list[Tensor]:
     y, mean, centred, inverse, root = _forward(x, weight, bias, eps, eigh=False)
     exact = torch.stack([inverse, root])
@@ -80,7 +83,11 @@ def _(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> list[Tensor]:
     return [y, x.new_empty(weight.shape), centred, matrices, x.new_empty(2, 2, *matrices.shape)]
 
 
-@torch.library.custom_op("isotrope::whiten_backward", mutates_args=())
+@torch.library.custom_op(
+    "isotrope::whiten_backward",
+    mutates_args=(),
+    schema="(Tensor dy, Tensor weight, Tensor centred, Tensor inverse, Tensor split) -> Tensor[]",
+)
 def _backward_operator(dy: Tensor, weight: Tensor, centred: Tensor, inverse: Tensor, split: Tensor) -> list[Tensor]:
     dx, dweight, dbias = _backward(dy, weight, centred, *widened(split).sum(0))
     return [dx, dweight.contiguous(), dbias.contiguous()]

@@ -64,11 +64,12 @@ _product = InTrueFloat32("isotrope::matmul", "Tensor a, Tensor b", torch.matmul)
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """Return ``a @ b`` for operands of two or more axes. It and its derivatives are taken under `true_float32`."""
     if a.dtype == torch.float64:
-        return a @ b
+        return torch.bmm(a, b) if a.ndim == b.ndim == 3 else a @ b  # bmm has the shorter backward pass.
+    if torch.compiler.is_compiling():
+        # torch.func cannot differentiate an operator.
+        return _Matmul.apply(a, b) if torch._C._are_functorch_transforms_active() else _product(a, b)
     needs_gradient = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
-    if needs_gradient and not torch.compiler.is_compiling() and not torch.jit.is_tracing():
-        return _Matmul.apply(a, b)
-    return _product(a, b)
+    return _Matmul.apply(a, b) if needs_gradient and not torch.jit.is_tracing() else _product(a, b)
 
 
 def _gradients(multiply: Callable[..., Tensor], ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:

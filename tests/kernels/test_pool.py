@@ -2,6 +2,7 @@ import itertools
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -53,6 +54,7 @@ def test_concurrent_callers_get_the_bits_that_they_get_alone():
         lambda: iso.Whitening().fit(square).transform(square),
         lambda: iso.Whitening().fit(square).transform(square[:101]),
         lambda: iso.ICA().fit_transform(tall[:, :4]),
+        iso.PCA(50).fit(square).get_precision,
         lambda: iso.cov(square),
         lambda: iso.var(tall[:, 0]),
     ]
@@ -73,6 +75,21 @@ def test_a_fit_may_wait_for_rows_that_other_threads_transform():
         waited_for = (other.submit(first.transform, block).result(60) for block in np.split(rows, 4))
         for scores in (waited_for, first.transform(dask.array.from_array(rows, (2000, -1)))):
             assert_allclose(iso.PCA().fit(scores).singular_values_, first.singular_values_)
+
+
+def test_one_cached_property_can_be_worked_out_in_two_threads_at_once():
+    both_inside = threading.Barrier(2, timeout=60)
+
+    class Owner:
+        @pool.cached_job
+        def place(self):
+            return both_inside.wait()
+
+    owners = [Owner(), Owner()]
+    with ThreadPoolExecutor(2) as callers:
+        places = list(callers.map(lambda owner: owner.place, owners))
+    assert sorted(places) == [0, 1]
+    assert [owner.place for owner in owners] == places
 
 
 @pytest.mark.usefixtures("two_threads")

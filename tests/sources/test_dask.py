@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import isotrope as iso
 from isotrope.cli import main
 from isotrope.files.inputs import source_of
+from isotrope.sources.dask import tree_total
 from tests.oracles import assert_contract, exact_svd
 from tests.stores import saved
 
@@ -42,6 +43,18 @@ def test_the_command_fits_files_on_the_cluster(client, cloud, monkeypatch):
     paths = [str(saved(part)) for part in np.split(cloud, [1500])]
     result = CliRunner().invoke(main, ["pca", *paths, "--scheduler", client.scheduler.address, "--json"])
     assert_contract(json.loads(result.stdout)["singular_values"], exact_svd(cloud)[0], "float64")
+
+
+def test_a_file_that_changes_before_the_workers_read_it_is_an_error(client, cloud, monkeypatch):
+    path = saved(cloud)
+
+    def replaced_meanwhile(tasks):
+        np.save(path, cloud[:100])
+        return tree_total(tasks)
+
+    monkeypatch.setattr("isotrope.sources.dask.tree_total", replaced_meanwhile)
+    result = CliRunner().invoke(main, ["pca", str(path), "--scheduler", client.scheduler.address])
+    assert "changed while it was being read" in result.stderr
 
 
 def test_a_worker_that_dies_mid_fit_changes_nothing(client, cloud, tmp_path):

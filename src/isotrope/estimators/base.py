@@ -178,10 +178,12 @@ class GaussianMixin:
         scores = self.score_samples(X)
         return float(scores[scores == scores].mean())  # Dropped rows are NaN.
 
+    @job
     def get_covariance(self) -> Matrix:
         """Return the model's covariance, in the input's units."""
         return self.model_.result.gaussian.covariance()
 
+    @job
     def get_precision(self) -> Matrix:
         """Return the inverse of the model's covariance, on its span."""
         return self.model_.result.gaussian.precision()

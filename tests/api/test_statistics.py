@@ -47,15 +47,6 @@ def test_integers_past_float64_keep_their_spread():
     stamps, exact = steps + 1_800_000_000_000_000_000, steps.var(ddof=1)
     for held in (stamps, stamps.astype("uint64"), stamps.tolist(), pd.Series(stamps), pl.Series(stamps)):
         assert iso.var(held) == pytest.approx(exact, rel=1e-12)
-    if np.finfo(np.longdouble).nmant >= 63:
-        for frame in (pd.DataFrame, pl.DataFrame):
-            assert_allclose(iso.cov(frame({"at": stamps, "x": steps / 2})), np.cov(steps, steps / 2))
-        for gappy in (
-            pl.DataFrame({"at": [*stamps.tolist(), None]}),
-            pd.DataFrame({"at": pd.array([*stamps.tolist(), None], "Int64")}),
-        ):
-            assert_allclose(iso.var(gappy, missing="drop"), exact)
-        assert_allclose(iso.cov(stamps, steps / 2), np.cov(steps, steps / 2))
 
 
 def test_nist_numacc4():

@@ -17,8 +17,9 @@ from isotrope.kernels.pool import job
 from isotrope.methods.imputation import without_gaps
 from isotrope.methods.statistics import moments_of
 from isotrope.passes.few import FEW_CELLS, few_moments
-from isotrope.sources.dense import SideBySide, common_dtype, passes_float64, readable, real_array
+from isotrope.sources.dense import SideBySide, readable, real_array
 from isotrope.sources.device import is_tensor, to_host
+from isotrope.sources.integers import common_dtype, passes_float64
 from isotrope.sources.open import held, is_dask, is_sparse, is_stream, is_table
 from isotrope.sources.source import Source
 

@@ -111,7 +111,7 @@ class Folds:
 
 def _places(rows: Array) -> Array:
     """Hash each row to a fold, in whole numbers so that no rounding can send its copy elsewhere."""
-    bits = np.add(rows, 0.0, dtype=FLOAT64, casting="same_kind").view(np.uint64)  # Adding 0 makes -0 plain.
+    bits = np.add(rows.real, 0.0, dtype=FLOAT64, casting="same_kind").view(np.uint64)  # Adding 0 makes -0 plain.
     bits ^= bits >> 32
     mixed = bits @ (np.arange(1, 2 * rows.shape[1], 2, dtype=np.uint64) ** 3 * _MIXER)
     return ((mixed ^ mixed >> 29) * _MIXER >> 32) % FOLDS

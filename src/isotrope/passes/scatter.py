@@ -58,7 +58,7 @@ def _in_pieces(block: Block, careful: bool) -> Moments:
     may_skip_centring = not split and block.width <= _CENTRING_SHOWS and not _suits_loop(block)
     if block.on_host and len(block) * block.width**2 > SMALL_JOB:
         try:
-            if block.dtype.kind != "f" and block.weights is None:
+            if block.dtype.kind in "iub" and block.weights is None:
                 exact_rows = int(_EXACT_FLOAT32 / (1.5 * mean_squares.max() + 1))
                 if exact_rows >= _SHORTEST_EXACT:
                     return _scatter(block, split, FLOAT32, ROUNDING[FLOAT64], origin, exact_rows)

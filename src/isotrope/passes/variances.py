@@ -12,7 +12,8 @@ from isotrope.passes.few import FEW_CELLS, few_moments
 from isotrope.passes.limits import FAINT, refuse
 from isotrope.passes.origin import mean_squares_about, no_moments, origin_of, uncentred_if_harmless
 from isotrope.sources.block import Block
-from isotrope.sources.buffers import compiles, frozen, has_wide_integers, piece_rows
+from isotrope.sources.buffers import compiles, frozen, piece_rows
+from isotrope.sources.integers import has_wide_integers
 from isotrope.sources.split import Split
 
 # What the compiled loop saves on a cell's variance, in BLAS multiply-adds.

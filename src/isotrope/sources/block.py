@@ -11,7 +11,8 @@ import numpy as np
 from isotrope.core.arrays import Array, DType, Vector, column_squares
 from isotrope.core.errors import InputError, option
 from isotrope.core.layout import Name, quoted
-from isotrope.sources.buffers import Buffers, compiles, frozen, has_wide_integers, piece_rows
+from isotrope.sources.buffers import Buffers, compiles, frozen, piece_rows
+from isotrope.sources.integers import has_wide_integers
 from isotrope.sources.split import FULLEST, Split, Thin, worth_compiling
 
 # Enough rows to place an origin within a tenth of a standard deviation, and to see which columns are mostly zero.
@@ -112,12 +113,12 @@ class Block:
             yield rows, self.holding(self.read(rows), rows)
 
     def sample(self, most: int = _SAMPLE_ROWS) -> Array:
-        """Return a few evenly spaced rows. Heavy rows are as likely as their weight."""
+        """Return a few evenly spaced rows, with double-doubles rounded. Heavy rows are as likely as their weight."""
         size = max(4, min(most, _SAMPLE_CELLS // self.width))
         if self.weights is None:
-            return self.read(slice(None, None, max(1, len(self) // size)))
+            return self.read(slice(None, None, max(1, len(self) // size))).real
         reached = np.cumsum(self.weights)
-        return self.read(reached.searchsorted((np.arange(size) + 0.5) * (reached[-1] / size)))
+        return self.read(reached.searchsorted((np.arange(size) + 0.5) * (reached[-1] / size))).real
 
     def fill(self) -> Vector | None:
         """Estimate each column's share of non-zeros, if a sample can."""
@@ -201,7 +202,7 @@ class Block:
             if first is None and bad.any():
                 row, column = divmod(int(bad.argmax()), self.width)
                 name = column if self.names is None else self.names[column]
-                first = (f"row {part.numbers[row]}, column {quoted(name)}", part.values[row, column])
+                first = (f"row {part.numbers[row]}, column {quoted(name)}", part.values[row, column].real)
             gaps += int(np.isnan(part.values).any(axis=1).sum())
             if first and not whole:
                 break

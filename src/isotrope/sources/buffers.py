@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from isotrope.core.arrays import CACHED_CELLS, Array, DType, aligned
+from isotrope.sources.integers import has_wide_integers, subtract_exactly
 
 # The most that one thread's piece may take, which bounds a fit's memory.
 _PIECE_BYTES = 8 * 2**20
@@ -12,8 +13,6 @@ _PIECE_BYTES = 8 * 2**20
 _PIECE_CELLS = 2**18
 # NumPy's loops are slow on rows shorter than this, so short ones are joined end to end.
 _LONG_ROW = 512
-# From here on, float64 cannot hold every integer near the origin.
-_WIDE_INTEGER = 2.0**52
 
 
 def piece_rows(width: int, itemsize: int, least: int) -> int:
@@ -27,10 +26,6 @@ def piece_rows(width: int, itemsize: int, least: int) -> int:
 def compiles(dtype: DType) -> bool:
     """Say whether Numba can read numbers of this type."""
     return dtype.isnative and (dtype.kind in "iu" or dtype.char in "fd")
-
-
-def has_wide_integers(dtype: DType, origin: Array) -> bool:
-    return dtype.kind in "iu" and dtype.itemsize == 8 and bool(np.abs(origin).max(initial=0) >= _WIDE_INTEGER)
 
 
 def by_column(values: Array) -> bool:
@@ -88,8 +83,7 @@ class Buffers:
             return values
         out = self._take("less", values.size, self.dtype).reshape(values.shape, order="F" if by_column(values) else "C")
         if has_wide_integers(values.dtype, origin):
-            low = values & 2047  # What is left has at most 53 bits, so it converts exactly.
-            return np.add((values - low) - origin, low, out=out)
+            return subtract_exactly(values, origin, out)
         if not origin.any():
             out[:] = values
             return out

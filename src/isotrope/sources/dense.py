@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import EXACT_WHOLE, FLOAT64, Array, DType, result_dtype
+from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.errors import InputError
+from isotrope.sources.integers import (
+    DOUBLE_DOUBLE,
+    from_numbers,
+    held_as,
+    is_double_double,
+    may_be_rounded,
+    passes_float64,
+)
 
 
 class NotNumeric(InputError, TypeError):
@@ -21,21 +30,23 @@ class Masked:
     """A masked array whose masked cells read as NaN."""
 
     array: Any
+    dtype: DType
+
+    @classmethod
+    def of(cls, array: Any) -> Masked:
+        stored = array.dtype
+        return cls(array, stored if stored.kind == "f" else DOUBLE_DOUBLE if passes_float64(array, stored) else FLOAT64)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.array.shape)
 
-    @property
-    def dtype(self) -> DType:
-        stored = self.array.dtype
-        return stored if stored.kind == "f" else np.dtype(np.longdouble if stored.itemsize == 8 else FLOAT64)
-
     def __getitem__(self, index: Any) -> Masked:
-        return Masked(self.array[index])
+        return Masked(self.array[index], self.dtype)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        return np.asarray(self.array.astype(self.dtype).filled(np.nan))
+        values = held_as(np.ma.getdata(self.array), self.dtype)
+        return np.where(np.ma.getmaskarray(self.array), np.nan, values).astype(self.dtype, copy=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,47 +65,51 @@ class SideBySide:
         return SideBySide([vector[rows] for vector in self.vectors[columns]], self.dtype)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        return np.array([np.asarray(vector) for vector in self.vectors], self.dtype).T
-
-
-def passes_float64(values: Any, dtype: DType) -> bool:
-    """Say whether some of the values are integers that float64 would round."""
-    if dtype.kind not in "iu" or dtype.itemsize < 8 or not len(values):
-        return False
-    return max(int(values.max()), -int(values.min())) > EXACT_WHOLE
-
-
-def common_dtype(dtypes: Sequence[DType], wide_integers: bool) -> DType:
-    """Return a type that holds them all. Beside floats, integers past 2 ** 53 need more than float64."""
-    common = np.result_type(*set(dtypes))
-    if common.kind != "f":
-        return common
-    if wide_integers:
-        return np.dtype(np.longdouble)
-    return common if all(result_dtype(dtype) != FLOAT64 for dtype in dtypes) else np.promote_types(common, FLOAT64)
+        return np.array([held_as(np.asarray(vector), self.dtype) for vector in self.vectors], self.dtype).T
 
 
 def real_array(x: Any) -> Any:
     """Return ``x`` as real numbers of any shape, without a copy where it holds them already."""
     try:
-        array = x if isinstance(x, np.ma.MaskedArray) else np.asarray(x)
+        array = _as_array(x)
     except ValueError:
         lengths = [np.size(row) for row in x]
         row = next((row for row, length in enumerate(lengths) if length != lengths[0]), 0)
         raise InputError(f"Row {row} has {lengths[row]} values, but row 0 has {lengths[0]}.") from None
+    if is_double_double(array.dtype):
+        return array
     if array.dtype.kind == "c":
         raise InputError("Complex data not supported. Pass the real and imaginary parts as separate columns.")
     if array.dtype.kind == "O" and not array.ndim:
         advice = " Call its collect() first." if hasattr(x, "collect") else ""
         raise NotNumeric(f"Expected rows of numbers; got {type(x).__name__}.{advice}")
-    if array.dtype.kind in "OUS":
-        array = _parsed(np.asarray(x, dtype=object))
+    if array.dtype.kind in "OUS" or (isinstance(x, list | tuple) and may_be_rounded(array)):
+        array = _parsed(_as_array(x, object))
     elif array.dtype.kind not in "fiub":
         raise NotNumeric(f"Values of type {array.dtype} are not numbers. Convert them first.")
     return array
 
 
-def _parsed(cells: Array) -> Array:
+def _as_array(x: Any, dtype: Any = None) -> Any:
+    """Convert as `numpy.asarray` does, but keep any masks, however deep in a list they are."""
+    if isinstance(x, np.ma.MaskedArray):
+        return x if dtype is None else x.astype(dtype)
+    if isinstance(x, list | tuple) and _holds_masks(x):
+        return np.ma.stack([_as_array(item, dtype) for item in x])
+    return np.asarray(x, dtype)
+
+
+def _holds_masks(items: Sequence[Any]) -> bool:
+    kinds = set(map(type, items))
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+        return True
+    if not any(issubclass(kind, list | tuple) for kind in kinds):
+        return False
+    return _holds_masks(list(chain.from_iterable(item for item in items if isinstance(item, list | tuple))))
+
+
+def _parsed(cells: Any) -> Array:
+    cells = np.where(np.ma.getmaskarray(cells), np.array(None), np.ma.getdata(cells))
     numbers = np.empty(cells.shape)
     for index, cell in np.ndenumerate(cells):
         try:
@@ -104,14 +119,14 @@ def _parsed(cells: Array) -> Array:
         except (TypeError, ValueError) as error:
             place = ", ".join(f"{axis} {at}" for axis, at in zip(("row", "column"), index, strict=False))
             raise NotNumeric(f"The value at {place}, {cell!r}, is not a number: {error}.") from None
-    return numbers
+    return from_numbers(cells, numbers)
 
 
 def readable(array: Any) -> Any:
     """Wrap a masked array, so that reading it shows the gaps."""
     if not isinstance(array, np.ma.MaskedArray):
         return array
-    return Masked(array) if np.ma.is_masked(array) else np.asarray(array)
+    return Masked.of(array) if np.ma.is_masked(array) else np.asarray(array)
 
 
 def check_shape(shape: tuple[Any, ...]) -> None:

@@ -16,8 +16,9 @@ from isotrope.core.arrays import Array, DType
 from isotrope.core.errors import InputError, import_extra, option
 from isotrope.core.layout import Layout
 from isotrope.sources.block import Block, Piece
-from isotrope.sources.buffers import Buffers, compiles, has_wide_integers
+from isotrope.sources.buffers import Buffers, compiles
 from isotrope.sources.dense import check_shape, real_array
+from isotrope.sources.integers import has_wide_integers
 from isotrope.sources.source import Held
 from isotrope.sources.split import Split
 

@@ -90,7 +90,7 @@ def held(values: Any, layout: Layout | None = None, kind: type[Block] = Block) -
 def _checked_weights(weights: Any, n_rows: int | None) -> Vector:
     if n_rows is None:
         raise InputError("Weights need rows whose number is known. Pass the blocks and their weights to partial_fit.")
-    given = np.asarray(real_array(to_host(weights)), FLOAT64)
+    given = np.asarray(np.asarray(readable(real_array(to_host(weights)))).real, FLOAT64)
     given = np.full(n_rows, given) if given.ndim == 0 else given
     if given.shape != (n_rows,):
         raise InputError(f"Expected one weight for each of the {n_rows:,} rows; got shape {given.shape}.")

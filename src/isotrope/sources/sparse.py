@@ -10,8 +10,9 @@ import numpy as np
 
 from isotrope.core.arrays import Array, DType, Vector
 from isotrope.sources.block import Block
-from isotrope.sources.buffers import Buffers, compiles, frozen, has_wide_integers, piece_rows
+from isotrope.sources.buffers import Buffers, compiles, frozen, piece_rows
 from isotrope.sources.dense import check_shape, real_array
+from isotrope.sources.integers import has_wide_integers
 from isotrope.sources.split import FULLEST, Split, Thin, worth_compiling
 
 # Sorting one entry into the filled or the thin part, in BLAS multiply-adds.

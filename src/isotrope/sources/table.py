@@ -8,9 +8,10 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from isotrope.core.arrays import Array, DType
+from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.layout import Layout, Name, quoted, unit_roundoff
-from isotrope.sources.dense import NotNumeric, SideBySide, check_shape, common_dtype, passes_float64
+from isotrope.sources.dense import Masked, NotNumeric, SideBySide, check_shape
+from isotrope.sources.integers import DOUBLE_DOUBLE, common_dtype, is_double_double, passes_float64
 
 # A table of up to this many cells may be copied whole.
 _SMALL_TABLE = 2**20
@@ -26,19 +27,21 @@ class Table:
         return self.frame.shape
 
     def __getitem__(self, index: Any) -> Table:
+        if isinstance(index, slice) and index.step is not None:
+            index = np.arange(*index.indices(len(self.frame)))  # Arrow has no slices with a step.
         return Table(self.frame[index], self.dtype)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        if self.dtype == np.longdouble or not len(self.frame):
+        if is_double_double(self.dtype) or not len(self.frame):
             return np.asarray(SideBySide(list(map(_exact, self.frame.iter_columns())), self.dtype))
         return self.frame.to_numpy().astype(self.dtype, copy=False)
 
 
-def _exact(column: nw.Series[Any]) -> Array:
+def _exact(column: nw.Series[Any]) -> Any:
     """Read a column. Beside nulls, integers would come out as float64, which rounds the large ones."""
     if not (column.dtype.is_integer() and column.null_count()):
         return column.to_numpy()
-    return np.where(column.is_null().to_numpy(), np.nan, column.fill_null(0).to_numpy().astype(np.longdouble))
+    return Masked(np.ma.array(column.fill_null(0).to_numpy(), mask=column.is_null().to_numpy()), DOUBLE_DOUBLE)
 
 
 def names_of(columns: Any) -> tuple[Name, ...]:
@@ -63,10 +66,11 @@ def open_table(x: Any) -> tuple[Any, Layout]:
             continue
         column = frame.get_column(name)
         large = plain in np.sctypeDict and kind.is_integer() and passes_float64(column.drop_nulls(), np.dtype(plain))
-        if plain not in np.sctypeDict or column.null_count():
-            plain = "longdouble" if large else "float64"
+        if plain in np.sctypeDict and not column.null_count():
+            dtypes.append(np.dtype(plain))
+        else:
+            dtypes.append(DOUBLE_DOUBLE if large else FLOAT64)
             casts += [] if large else [column.cast(nw.Float64)]
-        dtypes.append(np.dtype(plain))
         wide = wide or large
     dtype = common_dtype(dtypes, wide)
     table = Table(frame.with_columns(casts) if casts else frame, dtype)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -68,9 +70,122 @@ def test_em_keeps_a_null_direction_null(offset, cloud):
     assert fitted.amplification_ == pytest.approx(iso.Whitening(missing="drop").fit(rows).amplification_, rel=0.1)
 
 
+def rank_three(n, d, noise):
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((n, 3)) @ rng.standard_normal((3, d)) + noise * rng.standard_normal((n, d))
+
+
+def with_gaps(rows, share):
+    """Empty this share of the cells, and at least one."""
+    rows = holed(rows, share)
+    rows[3, 1] = np.nan
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("shape", "noise", "share"),
+    [
+        ((2000, 10), 1e-6, 0),
+        ((200, 50), 3e-3, 0.1),
+        ((200, 50), 1e-6, 0.1),
+        ((100, 50), 0.3, 0.5),
+        ((40, 60), 1e-5, 0.3),
+    ],
+)
+def test_em_keeps_faint_noise_and_fills_to_within_it(shape, noise, share):
+    truth = rank_three(*shape, noise)
+    rows = with_gaps(truth, share)
+    fitted = iso.PCA(missing="em").fit(rows)
+    assert fitted.rank_ == min(shape[0] - 1, shape[1])
+    errors = (fitted.inverse_transform(fitted.transform(rows)) - truth)[np.isnan(rows)]
+    assert np.sqrt(np.mean(errors**2)) < 2 * noise
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    ("dependence", "shape", "noise", "share", "rank"),
+    [
+        ("sum", (200, 50), 1, 0.1, 49),
+        ("sum", (500, 8), 1e-3, 0.2, 7),
+        ("average", (500, 8), 1, 0.1, 7),
+        ("average", (100, 50), 1, 0, 49),
+        ("low rank", (200, 50), 0, 0.1, 3),
+        ("low rank", (40, 400), 0, 0.3, 3),
+    ],
+)
+def test_em_gives_dependent_columns_nothing_to_whiten(dependence, shape, noise, share, rank, dtype):
+    truth = rank_three(*shape, noise)
+    if dependence == "sum":
+        truth[:, -1] = truth[:, 0] + truth[:, 1]
+    elif dependence == "average":
+        truth -= truth.mean(axis=1, keepdims=True)
+    fitted = iso.Whitening(missing="em").fit(with_gaps(truth, share).astype(dtype))
+    assert fitted.rank_ == rank
+    assert fitted.amplification_ < 3 * iso.Whitening().fit(truth).amplification_
+
+
+@pytest.mark.parametrize("shape", [(300, 6), (30, 60)])
+def test_em_settles_far_from_zero(shape):
+    rows = holed(rank_three(*shape, 1))
+    assert_allclose(iso.var(rows + 1e13, missing="em"), iso.var(rows, missing="em"), rtol=0.01)
+
+
+@pytest.mark.parametrize("dtype", [float, int, object])
+@pytest.mark.parametrize(
+    "nest", [list, tuple, lambda rows: [list(row) for row in rows], lambda rows: iter([list(rows)])]
+)
+def test_masked_cells_in_a_list_are_missing(nest, dtype):
+    rows = np.ma.masked_equal([[1, 2], [-999, 5], [3, 8], [4, 1]], -999).astype(dtype)
+    with pytest.raises(iso.InputError, match="row 1, column 0"):
+        iso.PCA().fit(nest(rows))
+    assert_allclose(iso.cov(nest(rows), missing="drop"), np.cov([[1, 3, 4], [2, 8, 1]]))
+
+
+def test_masks_count_wherever_they_are():
+    rows = np.ma.masked_equal([[1, 2], [-999, 5], [3, 8], [4, 1]], -999)
+    assert_allclose(iso.var([[1, 2], *rows[1:]], missing="drop"), np.var([[1, 3, 4], [2, 8, 1]], axis=1, ddof=1))
+    assert iso.var(rows[:, 0].astype(object), missing="drop") == pytest.approx(np.var([1, 3, 4], ddof=1))
+    assert np.isnan(iso.PCA(1, missing="drop").fit(rows).transform(list(rows))[1, 0])
+    with pytest.raises(iso.InputError, match="row 1 has nan"):
+        iso.var(rows.data, weights=np.ma.masked_equal([1, 999, 1, 1], 999))
+    with pytest.raises(iso.InputError, match="Row 1 has 1 values"):
+        iso.var([rows[0], rows[1, :1]])
+
+
+def test_em_on_wide_rows_needs_no_d_by_d_matrix(tmp_path):
+    truth = rank_three(70, 2500, 0.3)
+    rows = holed(truth)
+    iso.PCA(3, missing="em").fit(rows[:, :100])  # Imports are not the fit's memory.
+    tracemalloc.start()
+    fitted = iso.PCA(3, missing="em").fit(rows[:60])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 12 * rows.nbytes
+    # New rows have fewer gaps than the fit had rows, or more, and either way fill as the Gaussian says.
+    rows[60:65] = holed(truth[60:65], 0.01)
+    assert_allclose(fitted.transform(rows[60:]), fitted.transform(truth[60:]), atol=1)
+    iso.save(fitted, tmp_path / "model.npz")
+    assert_array_equal(iso.load(tmp_path / "model.npz").transform(rows), fitted.transform(rows))
+
+
+@pytest.mark.parametrize("store", REREADABLE)
+def test_em_on_wide_rows_restores_their_variance_from_any_store(store):
+    truth = rank_three(40, 100, 2)
+    found = as_array(iso.var(REREADABLE[store](holed(truth, 0.2)), missing="em"))
+    assert found.sum() == pytest.approx(truth.var(axis=0, ddof=1).sum(), rel=0.04)
+
+
+def test_em_on_wide_rows_honours_weights():
+    rows, weights = holed(rank_three(30, 100, 0.3)), np.arange(30) % 3
+    weighted = iso.var(rows, weights=weights, missing="em")
+    assert_allclose(weighted, iso.var(rows.repeat(weights, axis=0), missing="em"), rtol=1e-4)
+
+
+@pytest.mark.parametrize("height", [5, 2000])
 @pytest.mark.parametrize("policy", ["mean", "em"])
-def test_a_constant_column_with_gaps_stays_constant(policy, cloud):
-    rows = holed(np.column_stack([cloud, np.full(2000, 0.1)]))
+def test_a_constant_column_with_gaps_stays_constant(policy, height, cloud):
+    rows = holed(np.column_stack([cloud, np.full(2000, 0.1)]))[:height]
+    rows[1, -1] = np.nan
     assert_array_equal(iso.cov(rows, missing=policy)[-1], 0)
 
 

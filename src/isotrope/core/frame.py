@@ -21,8 +21,8 @@ TOLERANCES = {FLOAT32: (1e-4, 1e-7), FLOAT64: (1e-8, 1e-13)}
 _ARITHMETIC = {FLOAT32: 2e-6, FLOAT64: 1e-13}
 # An axis is good to 1e-16 of its largest entry, which is within rtol of its smallest up to about this ratio.
 _GRADED = 1e6
-# A type's roundoff tells which arithmetic the data has seen: any coarser than float64's means float32's.
-_FLOAT64_ROUNDOFF = 2.0**-53
+# A type's roundoff tells which arithmetic the data has seen: float32's, or any coarser, means float32's.
+_FLOAT32_ROUNDOFF = 2.0**-24
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +105,7 @@ class Frame:
         """The largest singular value that rounding in each column could produce alone."""
         roundoff, count = self.layout.roundoff, self.centre.count
         spread = np.sqrt(self.squares / count)
-        arithmetic = np.where(roundoff > _FLOAT64_ROUNDOFF, _ARITHMETIC[FLOAT32], _ARITHMETIC[FLOAT64])
+        arithmetic = np.where(roundoff >= _FLOAT32_ROUNDOFF, _ARITHMETIC[FLOAT32], _ARITHMETIC[FLOAT64])
         noise = roundoff * np.hypot(self.centre.mean, spread) + arithmetic * spread
         noise *= (self.squares > 0) * math.sqrt(count) * (1 + math.sqrt(self.layout.width / self.height))
         return noise if self.scale is None else noise / self.scale

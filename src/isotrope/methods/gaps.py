@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import CACHED_CELLS, Array, Matrix, Vector
+from isotrope.core.arrays import CACHED_CELLS, FLOAT64, Array, Matrix, Vector
 from isotrope.core.record import Fields, Record
 from isotrope.sources.block import Block
+from isotrope.sources.integers import subtract_exactly
 from isotrope.sources.source import RowFunction
 
 POLICIES = ("error", "drop", "mean", "em")
@@ -24,12 +25,14 @@ class Gaps:
     ----------
     mean : ndarray of shape (d,) or None
         The value of an empty cell about which nothing else is known.
-    precision : ndarray of shape (d, d) or None
+    precision : ndarray of shape (d, d) or (d,), or None
         Under "em", the inverse covariance by which a row's other cells move that value.
     rows : int or None
         How many training rows had empty cells, where that is known.
     cells : int
         How many training cells were filled.
+    factors : ndarray of shape (r, d) or None
+        After a fit to fewer rows than columns, the inverse covariance is ``diag(precision) - factors.T @ factors``.
     """
 
     policy: str = "error"
@@ -37,12 +40,14 @@ class Gaps:
     precision: Matrix | None = None
     rows: int | None = 0
     cells: int = 0
+    factors: Matrix | None = None
 
     def to_fields(self) -> Fields:
         return {
             "missing": self.policy,
             "fill_mean": self.mean,
             "fill_precision": self.precision,
+            "fill_factors": self.factors,
             "n_incomplete_rows": self.rows,
             "n_filled_cells": self.cells,
         }
@@ -52,10 +57,15 @@ class Gaps:
         policy = record.value("missing", str)
         record.require(policy in POLICIES, "missing")
         mean = record.array("fill_mean", "d") if policy in ("mean", "em") else None
-        precision = record.array("fill_precision", "d d") if policy == "em" else None
-        record.require(precision is None or np.linalg.slogdet(precision)[0] > 0, "fill_precision")
+        precision = factors = None
+        if policy == "em" and "fill_factors" in record:
+            precision, factors = record.array("fill_precision", "d"), record.array("fill_factors", "* d")
+            record.require((precision > (factors**2).sum(axis=0)).all(), "fill_precision", "fill_factors")
+        elif policy == "em":
+            precision = record.array("fill_precision", "d d")
+            record.require(np.linalg.slogdet(precision)[0] > 0, "fill_precision")
         rows, cells = record.value("n_incomplete_rows", int, None), record.value("n_filled_cells", int)
-        return cls(policy, mean, precision, rows, cells)
+        return cls(policy, mean, precision, rows, cells, factors)
 
     def mend(self, block: Block) -> Block:
         """Return a bounded block without empty cells."""
@@ -66,28 +76,19 @@ class Gaps:
             complete = ~empty.any(axis=1)
             return block.holding(block.values[complete], complete)
         block.check_finite(gaps_allowed=True)
-        return block.holding(self.filled(block.values, empty)[0].astype(np.promote_types(block.dtype, np.float32)))
+        return block.holding(self.filled(block.values, empty).astype(np.promote_types(block.dtype, np.float32)))
 
-    def filled(self, values: Array, empty: Array, weights: Any = None) -> tuple[Array, Matrix | None]:
-        """Fill cells with their expected values. Given ``weights``, also sum the covariances about those values."""
+    def filled(self, values: Array, empty: Array) -> Array:
+        """Return the rows with each empty cell at its expected value."""
         assert self.mean is not None
-        filled = np.where(empty, self.mean, values)
-        hidden = None if weights is None else np.zeros(2 * self.mean.shape)
         if self.precision is None:
-            return filled, hidden
-        counts = empty.sum(axis=1)
-        for count in np.unique(counts[counts > 0]):
-            alike = np.flatnonzero(counts == count)
-            # Rows with as many gaps share one batched solve.
-            for rows in np.array_split(alike, min(len(alike), len(alike) * count**2 // (8 * CACHED_CELLS) + 1)):
-                columns = empty[rows].nonzero()[1].reshape(-1, count)
-                pairs = (columns[:, :, None], columns[:, None, :])
-                covariances = np.linalg.inv(self.precision[pairs])
-                pull = np.take_along_axis((filled[rows] - self.mean) @ self.precision, columns, axis=1)
-                filled[rows[:, None], columns] -= np.einsum("rij,rj->ri", covariances, pull)
-                if hidden is not None:
-                    np.add.at(hidden, pairs, covariances * weights[rows, None, None])
-        return filled, hidden
+            return np.where(empty, self.mean, values)
+        deviations = np.where(empty, 0.0, subtract_exactly(values, self.mean)).astype(FLOAT64, copy=False)
+        if self.factors is None:
+            condition(deviations, empty, self.precision)
+        else:
+            _condition_low_rank(deviations, empty, self.precision, self.factors)
+        return np.where(empty, self.mean + deviations, values)
 
     def guard(self, function: RowFunction) -> RowFunction:
         """Make a function of rows follow the policy. Dropped rows give NaN, so that results stay in line."""
@@ -113,3 +114,44 @@ class Gaps:
             return f"Left out {'the' if self.rows is None else format(self.rows, ',')} row(s) with empty cells."
         how = "their columns' means" if self.policy == "mean" else "estimates from the rest of the row (EM)"
         return f"Filled {self.cells:,} empty cell(s) in {self.rows:,} row(s) with {how}."
+
+
+def inverse_root(matrices: Matrix) -> Matrix:
+    """Return R with ``R.T @ R`` the inverse. Unlike a plain inverse, that stays positive definite under rounding."""
+    return np.linalg.inv(np.linalg.cholesky(matrices))
+
+
+def condition(deviations: Matrix, empty: Array, precision: Matrix, weights: Vector | None = None) -> Matrix | None:
+    """Move the empty cells of zero-mean Gaussian rows to their conditional means, in place.
+
+    Given ``weights``, return the weighted sum of the rows' conditional covariances.
+    """
+    hidden = None if weights is None else np.zeros_like(precision)
+    counts = empty.sum(axis=1)
+    for count in np.unique(counts[counts > 0]):
+        alike = np.flatnonzero(counts == count)
+        # Rows with as many gaps share one batched solve.
+        for rows in np.array_split(alike, min(len(alike), len(alike) * count**2 // (8 * CACHED_CELLS) + 1)):
+            columns = empty[rows].nonzero()[1].reshape(-1, count)
+            pairs = (columns[:, :, None], columns[:, None, :])
+            gradient = np.take_along_axis(deviations[rows] @ precision, columns, axis=1)
+            # Multiplying by the inverse would lose the digits that keep a dependent column dependent.
+            deviations[rows[:, None], columns] -= np.linalg.solve(precision[pairs], gradient[:, :, None])[:, :, 0]
+            if hidden is not None and weights is not None:
+                roots = inverse_root(precision[pairs])
+                np.add.at(hidden, pairs, roots.mT @ roots * weights[rows, None, None])
+    return hidden
+
+
+def _condition_low_rank(deviations: Matrix, empty: Array, diagonal: Vector, factors: Matrix) -> None:
+    """Do as `condition` does, for the precision ``diag(diagonal) - factors.T @ factors`` and empty cells at zero."""
+    scores = deviations @ factors.T
+    for row in np.flatnonzero(empty.any(axis=1)):
+        scale = diagonal[empty[row]] ** -0.5
+        part = factors[:, empty[row]] * scale
+        # The push-through identity gives a choice of two systems, and the smaller is solved.
+        if len(scale) <= len(part):
+            moves = np.linalg.solve(np.eye(len(scale)) - part.T @ part, scores[row] @ part)
+        else:
+            moves = np.linalg.solve(np.eye(len(part)) - part @ part.T, scores[row]) @ part
+        deviations[row, empty[row]] = moves * scale

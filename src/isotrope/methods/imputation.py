@@ -8,23 +8,31 @@ from functools import partial
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT64, Matrix, Vector
+from isotrope.core.arrays import FLOAT64, Matrix, Vector, reciprocal
 from isotrope.core.errors import InputError, IsotropeWarning, check_choice, option
-from isotrope.core.layout import Layout, quoted
+from isotrope.core.layout import quoted
 from isotrope.core.memory import require_room
 from isotrope.core.moments import Moments
-from isotrope.methods.gaps import POLICIES, Gaps
+from isotrope.methods.gaps import POLICIES, Gaps, condition, inverse_root
 from isotrope.passes.scatter import block_moments
 from isotrope.sources.block import Block
+from isotrope.sources.integers import subtract_exactly
 from isotrope.sources.source import Prepared, Source
 
 # EM stops when no mean or covariance moves by more than this, in standard deviations.
 _EM_TOLERANCE = 1e-5
+# A variance far below that tolerance may still be on its way to zero, so each must also move by under this share.
+_RELATIVE_TOLERANCE = 1e-2
+# Where the noise is faint, fills settle to this many tolerances of its standard deviation, if that is tighter.
+_NOISE_REACH = 100
 # EM crawls only when most of the information is missing. It then says so.
 _EM_PATIENCE = 500
-# A fill is off by up to this many times the ridge. A ridge that is more than slight is a prior, and no error.
-_FILL_ERROR, _SLIGHT_RIDGE = 10.0, 1e-3
-
+# The least ridge, as a share of the correlations' trace. It keeps their condition number within float64's reach.
+_LEAST_RIDGE = 1e-13
+# In standard deviations: the most by which that ridge moves a cell that the rest of its row determines.
+_FILL_ERROR = 5e-8
+# The ridge is divided by this power of the share of cells that are seen. In trials, EM then coped with 40%.
+_SEEN_POWER = 3
 
 _NO_GAPS = Gaps()
 
@@ -43,7 +51,11 @@ def without_gaps(source: Source, policy: str) -> tuple[Source, Gaps]:
         seen = _column_means(source)
         gaps = Gaps(policy, seen.mean, None, seen.rows, seen.cells)
     if policy == "em":
-        gaps, hidden, layout = _expectation_maximisation(source, gaps, seen.weight)
+        wide = seen.height < layout.width
+        gaps, hidden, variances = _em_of_wide_rows(source, gaps, seen) if wide else _em(source, gaps, seen)
+        error = _FILL_ERROR * np.sqrt(seen.share_empty * variances)
+        roundoff = error * reciprocal(np.hypot(seen.mean, np.sqrt(variances)))
+        layout = replace(layout, roundoff=np.maximum(layout.roundoff, roundoff))
     mended = Prepared(source, gaps.mend, layout)
     mended.imputed_scatter = hidden
     return mended, gaps
@@ -51,28 +63,43 @@ def without_gaps(source: Source, policy: str) -> tuple[Source, Gaps]:
 
 @dataclass(frozen=True, eq=False)
 class _Seen:
-    """Each column's weight of cells that are not empty, and their mean."""
+    """Each column's weight of cells that are not empty, and their mean.
+
+    ``rows`` and ``cells`` count those with gaps. Of the rows that have any weight, ``height`` counts all and
+    ``complete`` those without gaps. ``count`` is the weight of them all.
+    """
 
     weight: Vector
     mean: Vector
     rows: int
     cells: int
+    height: int
+    complete: int
+    count: float
+
+    @property
+    def share_empty(self) -> Vector:
+        return np.maximum(1 - self.weight / self.count, 0) * bool(self.cells)
 
     @classmethod
     def of(cls, block: Block) -> _Seen:
         block.check_finite(gaps_allowed=True)
         empty = np.isnan(block.values)
-        weights = np.ones(len(block)) if block.weights is None else block.weights
+        weights = _weights(block)
         weight = weights @ ~empty
         # Starting from a seen value makes the mean of a constant column exactly that value.
-        first = np.nan_to_num(np.fmax.reduce(block.values.astype(FLOAT64), axis=0, initial=np.nan))
-        mean = first + weights @ np.where(empty, 0, block.values - first) / np.where(weight > 0, weight, 1)
-        return cls(weight, mean.astype(FLOAT64), int(empty.any(axis=1).sum()), int(empty.sum()))
+        first = np.nan_to_num(np.fmax.reduce(block.values.real.astype(FLOAT64), axis=0, initial=np.nan))
+        mean = first + weights @ np.where(empty, 0, subtract_exactly(block.values, first)) * reciprocal(weight)
+        gappy = empty.any(axis=1)
+        rows, cells, height, complete = (int(np.count_nonzero(x)) for x in (gappy, empty, weights, weights[~gappy]))
+        return cls(weight, mean.astype(FLOAT64), rows, cells, height, complete, block.count)
 
     def __add__(self, other: _Seen) -> _Seen:
         weight = self.weight + other.weight
         mean = self.mean + (other.mean - self.mean) * (other.weight / np.where(weight > 0, weight, 1))
-        return _Seen(weight, mean, self.rows + other.rows, self.cells + other.cells)
+        rows, cells = self.rows + other.rows, self.cells + other.cells
+        height, complete = self.height + other.height, self.complete + other.complete
+        return _Seen(weight, mean, rows, cells, height, complete, self.count + other.count)
 
 
 def _column_means(source: Source) -> _Seen:
@@ -90,45 +117,127 @@ class _Expected:
     hidden: Matrix
 
     @classmethod
-    def of(cls, gaps: Gaps, block: Block) -> _Expected:
-        weights = np.ones(len(block)) if block.weights is None else block.weights
-        filled, hidden = gaps.filled(block.values.astype(FLOAT64), np.isnan(block.values), weights)
-        assert hidden is not None
-        return cls(block_moments(block.holding(filled)), hidden)
+    def of(cls, mean: Vector, precision: Matrix | None, block: Block) -> _Expected:
+        """Take EM's expectation step. The moments are those of the rows less ``mean``."""
+        empty, hidden = np.isnan(block.values), None
+        deviations = np.where(empty, 0.0, subtract_exactly(block.values, mean)).astype(FLOAT64, copy=False)
+        if precision is not None:
+            hidden = condition(deviations, empty, precision, _weights(block))
+        moments = block_moments(block.holding(deviations))
+        return cls(moments, np.zeros_like(moments.scatter) if hidden is None else hidden)
 
     def __add__(self, other: _Expected) -> _Expected:
         return _Expected(self.moments + other.moments, self.hidden + other.hidden)
 
 
-def _expectation_maximisation(source: Source, gaps: Gaps, seen: Vector) -> tuple[Gaps, Matrix, Layout]:
-    """Fit a Gaussian to the cells that are there. Return it, the scatter that filling by it hides, and the columns.
+def _weights(block: Block) -> Vector:
+    return np.ones(len(block)) if block.weights is None else block.weights
 
-    ``seen`` is each column's weight of such cells.
+
+def _ridge(residuals: Vector, seen: _Seen) -> Vector:
+    """Return what is added to the diagonal of the correlations, so that few rows do not fit themselves.
+
+    ``residuals`` are the shares of the columns' variances that the other columns fail to predict, by
+    cross-validation. A ridge in step with them neither swamps slight noise nor blurs an exact dependence.
     """
-    width = source.layout.width
+    width = len(residuals)
+    # Filled cells are free parameters that cross-validation has not counted, so they flatter the residuals.
+    honest = np.minimum(residuals / (1 - seen.share_empty.mean()) ** _SEEN_POWER, 1.0)
+    return min(width / max(seen.count, seen.height), 1.0) ** 2 * honest + _LEAST_RIDGE * width
+
+
+def _has_settled(moved: float, variances: Vector, previous: Vector) -> bool:
+    return moved < _EM_TOLERANCE and bool(np.abs(variances / previous - 1).max() < _RELATIVE_TOLERANCE)
+
+
+def _warn_unsettled() -> None:
+    warnings.warn(f"EM had not settled after {_EM_PATIENCE} passes: too many cells are empty.", IsotropeWarning, 3)
+
+
+def _em(source: Source, gaps: Gaps, seen: _Seen) -> tuple[Gaps, Matrix, Vector]:
+    """Fit a Gaussian to the cells that are there. Return it, the scatter that its fills hide, and its variances."""
+    width, mean, precision = source.layout.width, np.asarray(gaps.mean), None
     require_room(8 * width**2, f"EM on {width:,} columns", f"Use {option('missing', 'mean')}.")
     parts, previous = Prepared(source, lambda block: block), np.zeros((width, width))
-    for _ in range(_EM_PATIENCE):
-        expected = parts.reduce(partial(_Expected.of, gaps), width**2)
-        count, varying = expected.moments.count, expected.moments.squares > 0
-        covariance = (expected.moments.scatter + expected.hidden) / count
+    # Where there are enough complete rows, they show any exact dependence at once, and need no ridge.
+    start = Prepared(source, Gaps("drop").mend) if seen.complete > width + 1 else parts
+    for step in range(_EM_PATIENCE):
+        expected = (parts if step else start).reduce(partial(_Expected.of, mean, precision), width**2)
+        moments = expected.moments
+        varying, height = moments.squares > 0, max(moments.count, moments.centre.rows)
+        # A constant column stays constant: it is filled with its value, and says nothing about the others.
+        hidden = expected.hidden * np.outer(varying, varying)
+        covariance = (moments.scatter + hidden) / moments.count
         spread = np.sqrt(np.where(varying, covariance.diagonal(), 1.0))
         units = np.outer(spread, spread)
-        moved = max(
-            np.abs((covariance - previous) / units).max(),
-            np.abs((expected.moments.mean - np.asarray(gaps.mean)) / spread).max(),
-        )
-        # The ridge is a prior that fades as rows come. Without it, few rows of many columns would fit themselves.
-        ridge = min(width / count, 1.0) ** 4 / 2 + _EM_TOLERANCE
-        precision = np.linalg.inv(covariance / units + ridge * np.eye(width)) / units
-        # A constant column stays constant: it is filled with its value, and says nothing about the others.
-        precision[~varying, ~varying] = np.finfo(FLOAT64).max ** 0.5
-        gaps, previous = replace(gaps, mean=expected.moments.mean, precision=precision), covariance
-        if moved < _EM_TOLERANCE or not gaps.cells:
+        updated = mean + moments.mean
+        moved = max(np.abs((covariance - previous) / units).max(), np.abs((updated - mean) / spread).max())
+
+        # Column j of ``rows @ inverse``, over ``inverse[j, j]``, is what the other columns fail to predict of it.
+        inverse = np.eye(width) if precision is None else precision * units
+        fitted = inverse @ (moments.scatter / units / moments.count)
+        unfitted = max(1 - fitted.trace() / height, 1 / height)
+        residuals = np.maximum(np.vecdot(fitted, inverse), 0) / (inverse.diagonal() * unfitted) ** 2
+        ridge = _ridge(residuals / (seen.weight / seen.count) * (step > 0 or start is parts), seen)
+        root = inverse_root(covariance / units + np.diag(ridge))
+        before, inverse = inverse.diagonal(), root.T @ root
+        mean, precision, previous = updated, inverse / units, covariance
+        if step and _has_settled(moved, inverse.diagonal(), before):
             break
     else:
-        warnings.warn(f"EM had not settled after {_EM_PATIENCE} passes: too many cells are empty.", IsotropeWarning, 2)
-    # A cell that the others determine is filled only as exactly as the ridge allows. That error is no real variance.
-    error = _FILL_ERROR * min(ridge, _SLIGHT_RIDGE) * np.sqrt(np.maximum(1 - seen / count, 0) * bool(gaps.cells))
-    roundoff = np.maximum(source.layout.roundoff, error * spread / np.hypot(expected.moments.mean, spread))
-    return gaps, expected.hidden * np.outer(varying, varying), replace(source.layout, roundoff=roundoff)
+        _warn_unsettled()
+    return replace(gaps, mean=mean, precision=precision), hidden, covariance.diagonal()
+
+
+def _em_of_wide_rows(source: Source, gaps: Gaps, seen: _Seen) -> tuple[Gaps, Vector, Vector]:
+    """Do as `_em` does with n x n matrices, keeping only the diagonal of the hidden scatter.
+
+    For standardised rows Z and a ridge D, the filled cells are at their conditional means exactly when
+    ``inv(I + Z inv(D) Zt) Z`` is zero there. That is the same problem for the columns, with an n x n precision.
+    """
+    width, mean, count = source.layout.width, seen.mean, seen.count
+    rows, weights = _distinct_rows(source.whole(), mean)
+    empty = np.isnan(rows)
+    lead, share_seen = np.sqrt(weights / count), seen.weight / count
+    columns = np.ascontiguousarray(np.where(empty, 0.0, rows).T * lead)
+    del rows
+    variances = np.vecdot(columns, columns) / share_seen
+    spread = np.sqrt(np.where(variances > 0, variances, 1.0))
+    columns /= spread[:, None]
+    ridge, previous, moved = np.ones(width), np.full(width, np.inf), np.inf
+    for step in range(_EM_PATIENCE + 1):
+        shift = columns @ lead
+        columns -= np.outer(shift, lead)
+        mean = mean + shift * spread
+        scaled = columns / np.sqrt(ridge)[:, None]
+        root = inverse_root(scaled.T @ scaled + np.eye(len(lead)))
+        factors = np.matmul(scaled, root.T, out=scaled)
+        if _has_settled(moved, ridge, previous):
+            break
+        if step == _EM_PATIENCE:
+            _warn_unsettled()
+            break
+        # The mean is free, so nothing is charged for moving a whole column.
+        root -= np.outer(root @ lead, lead)
+        precision = root.T @ root
+        # Each cell's error when its row is left out, and then its column.
+        errors = factors @ (root * reciprocal(precision.diagonal()))
+        squares = np.vecdot(errors, errors) * ridge / (1 - np.vecdot(factors, factors)) ** 2
+        residuals = np.where(variances > 0, squares / share_seen, 1.0)
+        # With few rows, some columns are well predicted by chance, and would then take the model over.
+        pooled = np.maximum(residuals, np.median(residuals) / 2)
+        # A ridge that fell faster than the fills can follow would freeze their errors in.
+        previous, ridge, before = ridge, np.maximum(_ridge(pooled, seen), ridge / 2), columns.copy()
+        condition(columns, empty.T, precision)
+        moved = (np.linalg.norm(columns - before, axis=1) / np.minimum(np.sqrt(ridge) * _NOISE_REACH, 1)).max()
+    hidden = np.minimum(residuals, 1) * variances * seen.share_empty * count
+    scale = 1 / (np.sqrt(ridge) * spread)
+    return replace(gaps, mean=mean, precision=scale**2, factors=factors.T * scale), hidden, variances
+
+
+def _distinct_rows(block: Block, origin: Vector) -> tuple[Matrix, Vector]:
+    """Return the rows that have weight, less an origin, with copies merged so that they cannot predict one another."""
+    weights = _weights(block)
+    rows = np.ascontiguousarray(subtract_exactly(block.read()[weights > 0], origin), FLOAT64)
+    _, first, copies = np.unique(rows.view(f"V{rows[0].nbytes}")[:, 0], return_index=True, return_inverse=True)
+    return rows[first], np.asarray(np.bincount(copies, weights[weights > 0]), FLOAT64)

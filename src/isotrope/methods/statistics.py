@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from isotrope.core.memory import require_room
 from isotrope.core.moments import Moments
 from isotrope.kernels.pool import job
@@ -25,4 +27,6 @@ def moments_of(source: Source, diagonal: bool = False) -> Moments:
     if hidden is None:
         return moments
     # Filled cells sit at their expected values, so their own spread has to be put back.
-    return replace(moments, scatter=moments.scatter + (hidden.diagonal() if diagonal else hidden))
+    if hidden.ndim != moments.scatter.ndim:
+        hidden = np.diag(hidden)  # From a matrix to its diagonal, or the other way.
+    return replace(moments, scatter=moments.scatter + hidden)

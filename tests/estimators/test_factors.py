@@ -169,22 +169,67 @@ def test_a_higher_maximum_is_noted():
     assert sum("several maxima" in str(warning.message) for warning in raised) == 1
 
 
-def test_wide_rows_never_meet_a_d_by_d_matrix():
+@pytest.mark.parametrize("method", ["ml", "minres", "paf"])
+@pytest.mark.parametrize(
+    ("shape", "count", "missing"), [((20, 120), 2, "error"), ((30, 150), 4, "em"), ((20, 30), 2, "em")]
+)
+@pytest.mark.filterwarnings("ignore:Heywood")
+def test_every_method_gives_wide_rows_what_it_gives_their_covariance(method, shape, count, missing):
+    rows = two_factors(*shape)
+    if missing == "em":
+        rows[np.random.default_rng(1).random(shape) < 0.1] = np.nan
+    wide = FactorAnalysis(count, method=method, missing=missing, n_starts=1).fit(rows)
+    whole = FactorAnalysis(count, method=method, n_starts=1).fit_covariance(iso.cov(rows, missing=missing), len(rows))
+    assert wide.converged_
+    assert_allclose(wide.loadings_, whole.loadings_, atol=1e-4)
+    assert_allclose(wide.noise_variance_, whole.noise_variance_, atol=1e-4)
+
+
+@pytest.mark.parametrize("store", ["array", "pandas", "csr", "files", "dask", "tensor"])
+@pytest.mark.parametrize("missing", ["error", "drop"])
+def test_a_matrix_given_as_rows_is_refused(items, store, missing):
+    for matrix in (items.corr(), items.cov().astype("float32")):
+        with pytest.raises(InputError, match=r"square and symmetric.*fit_covariance"):
+            FactorAnalysis(1, missing=missing).fit(REREADABLE[store](matrix.to_numpy()))
+
+
+def test_square_rows_that_only_start_symmetric_are_data():
+    rows = two_factors(30, 30)
+    rows[:20, :20] = np.abs(rows[:20, :20] + rows[:20, :20].T)
+    assert FactorAnalysis(1).fit(REREADABLE["dask"](rows)).n_samples_ == 30
+
+
+@pytest.mark.parametrize(
+    ("shape", "correlation"), [((300, 8), "pearson"), ((20, 40), "pearson"), ((300, 8), "polychoric")]
+)
+def test_the_advice_for_weights_that_are_shares_works(shape, correlation):
+    rows, shares = np.digitize(two_factors(*shape), [-1, 0, 1]), np.full(shape[0], 1 / shape[0])
+    model = FactorAnalysis(1, correlation=correlation)
+    with pytest.raises(InputError, match=f"add up to 1,.*multiply them by {shape[0]},") as refusal:
+        model.fit(rows, sample_weight=shares)
+    assert "ddof" not in str(refusal.value)
+    assert_allclose(model.fit(rows, sample_weight=shares * shape[0]).loadings_, model.fit(rows).loadings_, atol=1e-5)
+
+
+@pytest.mark.parametrize(("method", "missing"), [("ml", "error"), ("minres", "error"), ("paf", "error"), ("ml", "em")])
+def test_wide_rows_never_meet_a_d_by_d_matrix(method, missing):
     rng = np.random.default_rng(0)
     factors = rng.standard_normal((60, 2))
     rows = factors @ rng.standard_normal((2, 2500)) + rng.standard_normal((60, 2500))
-    FactorAnalysis(2).fit(rows[:, :100])  # Imports are not the fit's memory.
+    expected = decomposition.FactorAnalysis(2).fit(rows).noise_variance_ * 60 / 59
+    if missing == "em":
+        rows[np.arange(60), np.arange(60)] = np.nan
+    fitted = FactorAnalysis(method=method, missing=missing)
+    fitted.fit(rows[:, :100])  # Imports are not the fit's memory.
     tracemalloc.start()
-    fitted = FactorAnalysis().fit(rows)
+    fitted.fit(rows)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2500**2 * 8 / 4
     assert fitted.n_components_ == 2
     assert np.isnan(fitted.chi2_)
     assert np.linalg.lstsq(fitted.transform(rows), factors - factors.mean(axis=0))[1].max() < 0.1
-    assert_allclose(
-        fitted.noise_variance_, decomposition.FactorAnalysis(2).fit(rows).noise_variance_ * 60 / 59, rtol=0.01, atol=0.1
-    )
+    assert_allclose(fitted.noise_variance_[60:], expected[60:], rtol=0.01, atol=0.1)
 
 
 def test_a_constant_column_is_left_out_and_named():

@@ -31,11 +31,11 @@ from isotrope.cli import options
 def command(**given: Any) -> None:
     """Find the common factors."""
     from isotrope.cli.fitting import run
-    from isotrope.methods.factors.analysis import MatrixOptions, RowOptions, check_missing
+    from isotrope.methods.factors.analysis import FactorOptions, MatrixOptions, check_missing
 
     check_missing(given["correlation"], given["missing"])
     if given["n_obs"] is None:
-        run(RowOptions, given)
+        run(FactorOptions, given)
     elif given["output"] or given["plot"] or given["report"] or given["missing"] != "error":
         raise click.UsageError("-o, --plot, --report and --missing need rows, and --n-obs says that FILE is a matrix.")
     else:

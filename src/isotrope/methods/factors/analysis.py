@@ -11,7 +11,7 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT32, Array, Matrix, Vector
 from isotrope.core.checks import check_amount, check_flags, is_number, whole_number
-from isotrope.core.errors import InputError, IsotropeWarning, check_choice, option
+from isotrope.core.errors import InputError, IsotropeWarning, check_choice, on_command_line, option
 from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
@@ -71,12 +71,16 @@ class FactorOptions:
 
     def fit(self, source: Source) -> Factors:
         self.check()
+        if observe.looks_like_matrix(source):
+            remedy = f"Pass {option('n_obs')}" if on_command_line() else "Call fit_covariance(matrix, n_obs)"
+            raise InputError(
+                "The input is square and symmetric, so it is a covariance or correlation matrix, not rows of data. "
+                f"{remedy} with the number of rows behind it."
+            )
         if self.correlation == "polychoric":
             return self._solve(observe.from_ratings(source))
-        wide = source.rereadable and source.estimated_rows < source.layout.width and source.imputed_scatter is None
-        return self._solve(
-            observe.from_wide_rows(source) if wide and self.method == "ml" else observe.from_rows(source)
-        )
+        wide = source.rereadable and source.estimated_rows < source.layout.width
+        return self._solve(observe.from_wide_rows(source) if wide else observe.from_rows(source))
 
     def _solve(self, observed: Observed) -> Factors:
         import scipy.linalg  # noqa: F401  Its BLAS must be loaded before it can be limited.
@@ -139,19 +143,6 @@ class FactorOptions:
             return correlations.inverse @ pattern @ phi
         # The model's correlations stand in for the sample's. At the likelihood's maximum that changes nothing.
         return weighted @ np.linalg.inv(np.linalg.inv(phi) + information)
-
-
-@dataclass(frozen=True)
-class RowOptions(FactorOptions):
-    """The same analysis, of a file that might hold a matrix whose ``n_obs`` was forgotten."""
-
-    def fit(self, source: Source) -> Factors:
-        if observe.looks_like_matrix(source):
-            raise InputError(
-                "The input is square and symmetric, so it is a covariance or correlation matrix, not rows of data. "
-                f"Pass {option('n_obs')} with the number of rows behind it."
-            )
-        return super().fit(source)
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,19 @@ def _iterated(times: Callable[[Matrix], Matrix], near: Matrix) -> tuple[Vector, 
         previous = float(residual)
 
 
+def _by_lanczos(times: Callable[[Matrix], Matrix], size: int, count: int, norm: float) -> tuple[Vector, Matrix]:
+    """Return the leading eigenpairs of a matrix that is known by its products, and by a bound on its norm."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    if not _worth_iterating(size, count):
+        return leading_eigenpairs(times(np.eye(size)), count)
+    # ARPACK's tolerance is relative to each eigenvalue. The shift puts it within reach of those that are near zero.
+    shifted = LinearOperator((size, size), lambda v: times(v.reshape(-1, 1)).ravel() + norm * v.ravel(), dtype=float)
+    start = np.random.default_rng(0).standard_normal(size)
+    values, vectors = eigsh(shifted, count, which="LA", v0=start, tol=SETTLED)
+    return values[::-1] - norm, vectors[:, ::-1]
+
+
 def _worth_iterating(order: int, count: int) -> bool:
     return order >= max(ITERATED_FROM, COLUMNS_A_VECTOR * count)
 
@@ -112,12 +125,25 @@ class Correlations:
                 return 1 + values, vectors
         return leading_eigenpairs(scaled, count)
 
+    def reduced_eigenpairs(self, unique: Vector, count: int) -> tuple[Vector, Matrix]:
+        """Return the leading eigenpairs of R - diag(unique)."""
+        return leading_eigenpairs(self.matrix - np.diag(unique), count)
+
+    def misfit(self, loadings: Matrix, unique: Vector) -> float:
+        """Return the sum of squares, up to a constant, that the principal axes of R - diag(unique) leave of it."""
+        residual = self.matrix - loadings @ loadings.T - np.diag(unique)
+        return float(np.vdot(residual, residual))
+
 
 @dataclass(frozen=True, eq=False)
 class WideCorrelations:
-    """The correlation matrix ``root.T @ root``, which is never formed. The root has fewer rows than columns."""
+    """The correlation matrix ``root.T @ root + diag(hidden)``, which is never formed.
+
+    The root has fewer rows than columns. ``hidden`` is each column's share of variance that filling its gaps took away.
+    """
 
     root: Matrix
+    hidden: Vector | float = 0.0
     inverse = None
 
     @property
@@ -131,18 +157,37 @@ class WideCorrelations:
 
     @pool.cached_job
     def eigenvalues(self) -> Array:
+        """Those of the root's product, which are all that parallel analysis of so few rows can judge."""
         return np.linalg.eigvalsh(self.root @ self.root.T)[::-1]
 
     def scaled_eigenpairs(self, scale: Vector, count: int, near: Matrix | None = None) -> tuple[Vector, Matrix]:
+        return self._eigenpairs(scale, self.hidden * scale**2, count, near)
+
+    def reduced_eigenpairs(self, unique: Vector, count: int) -> tuple[Vector, Matrix]:
+        return self._eigenpairs(np.ones(self.size), self.hidden - unique, count)
+
+    def misfit(self, loadings: Matrix, unique: Vector) -> float:
+        # The constant is the sum of the squared correlations off the diagonal.
+        return float(np.sum((1 - unique) ** 2) - np.sum(np.sum(loadings**2, axis=0) ** 2))
+
+    def _eigenpairs(
+        self, scale: Vector, diagonal: Vector, count: int, near: Matrix | None = None
+    ) -> tuple[Vector, Matrix]:
+        """Return the leading eigenpairs of diag(scale) root.T root diag(scale) + diag(diagonal)."""
+
         def times(vectors: Matrix) -> Matrix:
-            return (pool.times(pool.times(vectors.T * scale, self.root.T), self.root) * scale).T
+            image = pool.times(pool.times(vectors.T * scale, self.root.T), self.root) * scale
+            return (image + vectors.T * diagonal).T
 
         # A round takes two products with the root, so iteration pays only from twice the order.
         if _worth_iterating(self.order // 2, count):
             found = _iterated(times, self.root[:count].T * scale[:, None] if near is None else near)
-            # By Ostrowski's theorem, no later eigenvalue is above this.
-            if found and found[0][-1] > self.eigenvalues[count] * scale.max() ** 2:
+            # By the theorems of Ostrowski and Weyl, no later eigenvalue is above this.
+            if found and found[0][-1] > self.eigenvalues[count] * scale.max() ** 2 + diagonal.max():
                 return found
+        if diagonal.any():
+            norm = self.eigenvalues[0] * scale.max() ** 2 + np.abs(diagonal).max()
+            return _by_lanczos(times, self.size, count, norm)
         scaled = self.root * scale
         values, left = leading_eigenpairs(scaled @ scaled.T, count)
         return values, scaled.T @ (left / np.sqrt(np.where(values > 0, values, np.inf)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector
-from isotrope.methods.factors.correlations import Correlations, WideCorrelations, leading_eigenpairs
+from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.fit_statistics import degrees_of_freedom
 
 Bounds = tuple[float, float]
@@ -90,17 +90,12 @@ class _Likelihood:
 
     def descend(self, unique: Vector, tol: float) -> tuple[_Point, int]:
         """Return the minimum below some uniquenesses, and the steps taken. Many columns a factor need only a few."""
-        here, n_iter = self.at(np.clip(np.log(unique), *self.bounds)), 0
-        max_iter = self.limits.max_iter
-        while here.slope(self.bounds) > tol and n_iter < max_iter:
-            curvature = np.maximum((1 - self._leverages()) ** 2, LEAST_CURVATURE)
-            change = np.log(np.maximum(1 - here.gradient / curvature, self.limits.min_uniqueness))
-            there = self.at(np.clip(here.place + change, *self.bounds))
-            if there.slope(self.bounds) > NEWTON_GAIN * here.slope(self.bounds):
-                here, steps = _minimise(self.at, here, self.bounds, tol, max_iter - n_iter)
-                return here, n_iter + steps
-            here, n_iter = there, n_iter + 1
-        return here, n_iter
+        start = self.at(np.clip(np.log(unique), *self.bounds))
+        return _descend(self.at, self._newton_step, start, self.bounds, tol, self.limits.max_iter)
+
+    def _newton_step(self, here: _Point) -> Vector:
+        curvature = np.maximum((1 - self._leverages()) ** 2, LEAST_CURVATURE)
+        return np.log(np.maximum(1 - here.gradient / curvature, self.limits.min_uniqueness))
 
     def is_doubtful(self, found: _Point) -> bool:
         """Say whether the maximum just found shows a sign of others, and they are worth seeking."""
@@ -141,20 +136,21 @@ def maximum_likelihood(correlations: Correlations | WideCorrelations, k: int, li
     return replace(fit, uniquenesses=np.exp(best.place), beat_first_start=bool(best.loss < first - SAME_LOSS))
 
 
-def minimum_residual(correlations: Correlations, k: int, limits: Limits) -> Extraction:
+def minimum_residual(correlations: Correlations | WideCorrelations, k: int, limits: Limits) -> Extraction:
     """Minimise the sum of squared residual correlations."""
 
     def at(unique: Vector) -> _Point:
         loadings = _principal_axes(correlations, unique, k)
-        residual = correlations.matrix - loadings @ loadings.T - np.diag(unique)
-        return _Point(unique, np.vdot(residual, residual) / 2, -residual.diagonal(), loadings)
+        gradient = unique + np.vecdot(loadings, loadings) - 1
+        return _Point(unique, correlations.misfit(loadings, unique) / 2, gradient, loadings)
 
-    bounds = (limits.min_uniqueness, 1.0)
-    best, n_iter = _minimise(at, at(_start(correlations, k, limits)), bounds, limits.tol, limits.max_iter)
+    bounds, start = (limits.min_uniqueness, 1.0), at(_start(correlations, k, limits))
+    # With many columns a factor, the Hessian is close to the identity.
+    best, n_iter = _descend(at, lambda here: -here.gradient, start, bounds, limits.tol, limits.max_iter)
     return _capped(_ended(best, n_iter, bounds, limits))
 
 
-def principal_axis(correlations: Correlations, k: int, limits: Limits) -> Extraction:
+def principal_axis(correlations: Correlations | WideCorrelations, k: int, limits: Limits) -> Extraction:
     """Put the communalities on the diagonal and take principal axes, until the communalities settle."""
     unique, change, n_iter = _start(correlations, k, limits), np.inf, 0
     while change > limits.tol and n_iter < limits.max_iter:
@@ -181,8 +177,8 @@ def _start(correlations: Correlations | WideCorrelations, k: int, limits: Limits
     return np.clip(unique, limits.min_uniqueness, 1)
 
 
-def _principal_axes(correlations: Correlations, unique: Vector, k: int) -> Matrix:
-    values, vectors = leading_eigenpairs(correlations.matrix - np.diag(unique), k)
+def _principal_axes(correlations: Correlations | WideCorrelations, unique: Vector, k: int) -> Matrix:
+    values, vectors = correlations.reduced_eigenpairs(unique, k)
     return vectors * np.sqrt(np.maximum(values, 0))
 
 
@@ -192,6 +188,25 @@ def _capped(fit: Extraction) -> Extraction:
     room = 1 - fit.uniquenesses
     shrink = np.sqrt(np.divide(room, common, out=np.ones_like(room), where=common > room))
     return replace(fit, loadings=fit.loadings * shrink[:, None])
+
+
+def _descend(
+    at: Callable[[Vector], _Point],
+    newton_step: Callable[[_Point], Vector],
+    here: _Point,
+    bounds: Bounds,
+    tol: float,
+    max_iter: int,
+) -> tuple[_Point, int]:
+    """Take Newton steps for as long as they gain quickly, then run L-BFGS-B. Return the end, and the steps taken."""
+    n_iter = 0
+    while here.slope(bounds) > tol and n_iter < max_iter:
+        there = at(np.clip(here.place + newton_step(here), *bounds))
+        if there.slope(bounds) > NEWTON_GAIN * here.slope(bounds):
+            here, steps = _minimise(at, here, bounds, tol, max_iter - n_iter)
+            return here, n_iter + steps
+        here, n_iter = there, n_iter + 1
+    return here, n_iter
 
 
 def _minimise(

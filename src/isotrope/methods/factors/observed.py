@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector
+from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector, column_squares
 from isotrope.core.checks import is_number
 from isotrope.core.errors import InputError, option
 from isotrope.core.frame import Frame
@@ -27,6 +27,10 @@ _STANDARDISE = Request(Cut(), scale=True)
 _SLACK = 1e-5
 # Eigenvalues that are truly negative are raised to this, which keeps the matrix invertible.
 _SMOOTHED_EIGENVALUE = 1e-4
+# A correlation takes two rows, and less weight than this counts as one.
+_LEAST_WEIGHT = 1.5
+# The rows that are looked at first, to see whether the input is symmetric.
+_CORNER = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +51,9 @@ def from_wide_rows(source: Source) -> Observed:
     """Never form a d x d matrix: the standardised rows are a root of it."""
     block = source.whole()
     require_room(2 * len(block) * block.width, "Factoring these rows", "Use fewer columns.")
-    moments = Held(block, source.layout).reduce(block_variances)
+    held = Held(block, source.layout)
+    held.imputed_scatter = source.imputed_scatter
+    moments = moments_of(held, diagonal=True)
     frame, centre = _frame(source.layout, moments.centre, moments.squares), moments.centre
     varying, root = frame.squares > 0, np.empty((len(block), block.width))
     rest, lengths = centre.less(centre.mean), np.sqrt(np.where(varying, frame.squares, 1))
@@ -55,7 +61,10 @@ def from_wide_rows(source: Source) -> Observed:
         centred = block.fetch(piece.dense) - np.outer(block.fetch(piece.lead), rest)
         np.divide(centred, lengths, out=root[piece.rows])
     root = root if varying.all() else root[:, varying]
-    return Observed(frame, WideCorrelations(root) if len(root) < root.shape[1] else Correlations(root.T @ root))
+    hidden = np.zeros(root.shape[1]) if source.imputed_scatter is None else 1 - column_squares(root)
+    if len(root) < root.shape[1]:
+        return Observed(frame, WideCorrelations(root, hidden))
+    return Observed(frame, Correlations(root.T @ root + np.diag(hidden)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +99,7 @@ def from_matrix(source: Source, n_obs: float) -> Observed:
     block, layout = source.whole(), Layout.of(source.layout.width, FLOAT64, source.layout.names)
     if len(block) != layout.width:
         raise InputError(f"A covariance matrix is square, and this one is {len(block):,} x {layout.width:,}.")
-    if not np.isfinite(matrix := block.read().astype(FLOAT64)).all():
+    if not np.isfinite(matrix := block.read().real.astype(FLOAT64)).all():
         _refuse(layout, ~np.isfinite(matrix), "is empty or infinite")
     variances = matrix.diagonal()
     _refuse(layout, np.diag(variances < 0), "is a negative variance")
@@ -103,14 +112,24 @@ def from_matrix(source: Source, n_obs: float) -> Observed:
 
 
 def looks_like_matrix(source: Source) -> bool:
-    """Say whether rows are as many as their columns, and begin as a symmetric matrix of variances does."""
+    """Say whether rows are as many as their columns, and symmetric as a matrix of covariances is."""
     width = source.layout.width
     # The length of a long text file is only estimated.
-    if source.n_rows != width and (source.n_rows is not None or source.estimated_rows > 2 * width):
+    may_be_square = source.n_rows == width or (source.n_rows is None and source.estimated_rows <= 2 * width)
+    if not source.rereadable or not may_be_square or width < 2:
         return False
-    rows = next((block.read()[:width] for block in source.blocks()), np.empty((0, 0)))
-    corner = rows[:, : len(rows)].astype(FLOAT64)
-    if len(corner) < 2 or not np.isfinite(corner).all() or (corner.diagonal() < 0).any():
+    # The first few rows rule nearly all data out.
+    first = next(source.blocks(), None)
+    if first is None or not _starts_symmetric(first.read(slice(_CORNER))):
+        return False
+    block = source.whole()
+    return len(block) == width and _starts_symmetric(block.read())
+
+
+def _starts_symmetric(rows: Array) -> bool:
+    size = min(rows.shape)
+    corner = rows[:size, :size].real.astype(FLOAT64)
+    if not np.isfinite(corner).all() or (corner.diagonal() < 0).any():
         return False
     spreads = np.sqrt(corner.diagonal())
     return bool((np.abs(corner - corner.T) <= _SLACK * np.outer(spreads, spreads)).all())
@@ -123,6 +142,12 @@ def _refuse(layout: Layout, faulty: Array, fault: str) -> None:
 
 
 def _frame(layout: Layout, centre: Centre, squares: Vector) -> Frame:
+    if centre.rows > 1 and 0 < centre.count < _LEAST_WEIGHT:
+        raise InputError(
+            f"The weights add up to {centre.count:g}, and count as that many rows: too few for factor analysis. "
+            f"For weights that are shares, multiply them by {centre.rows / centre.count:g}, "
+            f"so that they add up to the number of rows."
+        )
     frame = Frame.of(layout, centre, squares, _STANDARDISE)
     if (varying := np.count_nonzero(squares)) < 2:
         raise InputError(f"Factor analysis needs 2 or more columns that vary; got n_features={varying}.")

@@ -15,6 +15,7 @@ import isotrope as iso
 from benchmarks.workloads.ica import amari_distance, gradient_norm
 from isotrope import ICA, InputError, IsotropeWarning
 from isotrope.methods.ica import whitened
+from tests.stores import REREADABLE
 
 
 def mixture(n=4000, channels=4, seed=0):
@@ -122,6 +123,64 @@ def test_the_rank_is_found_and_noted(fault, n_components, dtype):
     assert_recovered(fitted.transform(rows), sources)
     assert np.abs(fitted.components_).max() < 100
     assert "rank 4" in fitted.summary()
+
+
+def as_text(form):
+    return lambda rows: np.char.mod(form, rows).astype(float)
+
+
+ROUNDINGS = {
+    "float32": lambda rows: rows.astype("float32").astype(float),
+    "float32 as text": lambda rows: rows.astype("float32").astype(str).astype(float),
+    "float16": lambda rows: rows.astype("float16").astype(float),
+    "4 decimals": as_text("%.4f"),
+    "4 decimals as float32": lambda rows: rows.round(4).astype("float32"),
+    "4 decimals in other units": lambda rows: (rows + 100).round(4) * 1e-6,
+    "5 digits": as_text("%.5g"),
+    "16-bit counts": lambda rows: np.rint(300 * rows).astype("int16"),
+}
+
+
+def average_referenced(seed=0):
+    rng = np.random.default_rng(seed)
+    sources = rng.laplace(size=(4000, 7))
+    rows = sources @ rng.standard_normal((7, 8))
+    return sources, rows - rows.mean(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("seed", [1, 3])
+def test_earlier_rounding_is_not_a_source(rounding, seed):
+    sources, rows = average_referenced(seed)
+    rows = ROUNDINGS[rounding](rows)
+    with pytest.warns(IsotropeWarning, match="rank 7"):
+        fitted = ICA().fit(rows)
+    assert fitted.rank_ == 7
+    assert_recovered(fitted.transform(rows), sources)
+
+
+@pytest.mark.parametrize("store", ["polars", "files", "dask", "tensor on a device"])
+def test_earlier_rounding_is_seen_in_any_store_and_beside_filled_cells(store):
+    rows = average_referenced()[1].round(4)
+    rows[::50, 2] = np.nan
+    with pytest.warns(IsotropeWarning, match="rank 7"):
+        assert ICA(missing="em").fit(REREADABLE[store](rows)).n_components_ == 7
+
+
+@pytest.mark.parametrize(("rounding", "size"), [(None, 1e-9), ("float32", 3e-5), ("4 decimals", 3e-4)])
+def test_a_weak_source_above_the_rounding_is_kept(rounding, size):
+    sources, rows = average_referenced()
+    weak = np.random.default_rng(9).laplace(size=(len(rows), 1))
+    rows = ROUNDINGS.get(rounding, np.asarray)(rows + size * weak)
+    assert_recovered(ICA().fit_transform(rows), np.hstack([sources, weak]))
+
+
+def test_exact_short_numbers_hide_no_source():
+    rng = np.random.default_rng(0)
+    counts, weak = np.rint(1000 * rng.laplace(size=4000)), rng.laplace(size=4000)
+    events, tiny = rng.random(4000) < 0.01, rng.random(4000)
+    rows = np.column_stack([counts, counts + 1e-3 * weak, events, (1e-12 * tiny).astype("float32")])
+    assert_recovered(ICA().fit_transform(rows), np.column_stack([counts, weak, events, tiny]))
 
 
 @pytest.mark.parametrize("n_components", [None, 4])

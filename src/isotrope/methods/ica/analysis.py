@@ -24,6 +24,7 @@ from isotrope.kernels.pool import cached_job, quiet_blas
 from isotrope.methods.ica.densities import DENSITIES, CompiledLogCosh, Density
 from isotrope.methods.ica.objectives import Orthogonal, Unconstrained
 from isotrope.methods.ica.optimisers import Descent, fastica, nearest_rotation, picard
+from isotrope.methods.ica.rounding import without_rounding
 from isotrope.methods.ica.shapes import looks_gaussian
 from isotrope.methods.ica.summary import doubts, summarise
 from isotrope.methods.ica.sums import WhiteRows
@@ -129,6 +130,7 @@ class ICAOptions:
         # Where nothing is left out, scaling cannot change the sources, and it keeps units from costing digits.
         scale = self.scale or self.n_components is None or cut.count == width
         spectrum, _ = solve(source, Request(cut, scale=scale, ddof=self.ddof, invert=True, seed=self.random_state))
+        spectrum = without_rounding(spectrum, source)
         if not (found := np.count_nonzero(~spectrum.null)):
             raise InputError(f"No column varies (n_samples={spectrum.frame.centre.rows}), so there are no sources.")
         if cut.share or found == (cut.count or width):

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 MNIST := examples/data/train
 
-.PHONY: demo test lint wheel bench
+.PHONY: demo test lint wheel bench gpu
 
 demo: .venv/core
 	mkdir -p out
@@ -26,6 +26,13 @@ wheel: .venv/dev
 bench: .venv/bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ROWS) --write $(if $(DATA),--data $(DATA))
 	$(if $(ROWS),,$(BIN)/python -m benchmarks.accuracy)
+
+# Needs a CUDA card, and a Python that has torch, pytest, hypothesis, pandas and our dependencies. CuPy is optional.
+gpu: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu:
+	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no CUDA card.')"
+	$(PYTHON) -m pytest -q tests/devices tests/torch_layers/test_devices.py tests/kernels/test_torch_precision.py
+	$(PYTHON) -m benchmarks.workloads.gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

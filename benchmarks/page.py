@@ -57,10 +57,10 @@ def markdown(header, lines):
     return "\n".join("| " + " | ".join(cells) + " |" for cells in [header, ["---"] * len(header), *lines])
 
 
-def replace_generated(page, text):
-    """Replace the page's first generated part. Any later one is left alone."""
-    before, _, rest = page.read_text().partition(START)
-    page.write_text(f"{before}{START}{text}\n{END}{rest.partition(END)[2]}")
+def replace_generated(page, text, start=START):
+    """Replace the page's first generated part that opens with ``start``. Any other is left alone."""
+    before, _, rest = page.read_text().partition(start)
+    page.write_text(f"{before}{start}{text}\n{END}{rest.partition(END)[2]}")
 
 
 def versions():

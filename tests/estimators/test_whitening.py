@@ -135,7 +135,9 @@ def test_shrinkage_beats_linear_shrinkage_on_new_rows(n):
     seen, new = rows[:n], rows[n:]
     fitted = iso.Whitening("pca", shrinkage="auto").fit(seen)
     variances = fitted.transform(new).var(axis=0)
-    assert 0.6 < variances.min() < variances.max() < 1.6
+    # With 100 rows, the single worst axis runs from 1.3 to 1.9 with the luck of the sample and of the folds.
+    assert 0.5 < variances.min() < variances.max() < 2
+    assert np.log(variances).std() < (0.1 if n == 400 else 0.2)
     density = scipy.stats.multivariate_normal(fitted.mean_, fitted.get_covariance()).logpdf(new).mean()
     assert fitted.score(new) == pytest.approx(density)
     assert density > max(peer().fit(seen).score(new) for peer in (LedoitWolf, OAS))
@@ -154,6 +156,39 @@ def test_shrinkage_does_not_depend_on_the_order_of_the_rows():
     fitted = iso.Whitening("pca", shrinkage="auto").fit(rows)
     assert_allclose(fitted.transform(rows).var(axis=0), 1, atol=0.2)
     assert_allclose(fitted.variances_, iso.Whitening("pca", shrinkage="auto").fit(rng.permutation(rows)).variances_)
+
+
+SHRUNK = {
+    "gaussian": lambda rng: rng.standard_normal((300, 40)),
+    "wide": lambda rng: rng.standard_normal((30, 80)),
+    "small integers": lambda rng: rng.integers(-2, 3, (300, 40)).astype(float),
+    "powers of two": lambda rng: 2.0 ** rng.integers(-3, 4, (300, 40)),
+    "binary": lambda rng: (rng.random((300, 40)) < 0.2).astype(float),
+    "one decimal": lambda rng: rng.normal(5, 1, (300, 40)).round(1),
+    "graded units": lambda rng: rng.standard_normal((300, 40)) * np.logspace(-100, -98, 40),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [*((name, "float64") for name in SHRUNK), ("gaussian", "float32"), ("binary", "float32")]
+)
+def test_shrinkage_is_not_moved_by_one_ulp(name, dtype):
+    rng = np.random.default_rng(0)
+    rows = SHRUNK[name](rng).astype(dtype)
+    moved = np.nextafter(rows, rng.choice([-np.inf, np.inf], rows.shape).astype(dtype))
+    found, expected = (iso.Whitening(shrinkage="auto").fit(x).variances_ for x in (moved, rows))
+    assert_allclose(found, expected, rtol=1e-9 if dtype == "float64" else 1e-4)
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(1e3, "float64"), (1e9, "float64"), (1e12, "float64"), (1e4, "float32")])
+@pytest.mark.parametrize("flag", [False, True])
+def test_shrinkage_deals_even_folds_of_rows_that_agree_in_their_leading_digits(offset, dtype, flag):
+    rows = (np.random.default_rng(0).standard_normal((2000, 40)) + offset).astype(dtype)
+    if flag:
+        rows[:, 0] = np.arange(2000) % 2 * 2
+    fitted = iso.Whitening(shrinkage="auto").fit(rows)
+    assert min(fold.count for fold in fitted.model_.result.tally.folds) > 140
+    assert_allclose(fitted.variances_, 1, atol=0.15)
 
 
 @pytest.mark.parametrize("store", ["array", "csr", "dask", "polars", "tensor on a device"])

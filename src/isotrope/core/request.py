@@ -68,7 +68,7 @@ class Request:
     """The decomposition that is wanted.
 
     ``invert`` says that the singular values will be divided by, so each must be right relative to its own size, or
-    be known to be null.
+    be known to be null. ``device`` is the source's, and takes the large eigenproblems.
     """
 
     cut: Cut
@@ -78,6 +78,7 @@ class Request:
     invert: bool = False
     solver: str = "auto"
     seed: int = 0
+    device: Any = None
 
     def __post_init__(self) -> None:
         check_choice("solver", self.solver, SOLVERS)

@@ -69,12 +69,11 @@ class Gaps:
 
     def mend(self, block: Block) -> Block:
         """Return a bounded block without empty cells."""
+        if self.policy == "drop":
+            return block.without(block.rows_with("isnan"))
         empty = np.isnan(block.values)
         if not empty.any():
             return block
-        if self.policy == "drop":
-            complete = ~empty.any(axis=1)
-            return block.holding(block.values[complete], complete)
         block.check_finite(gaps_allowed=True)
         return block.holding(self.filled(block.values, empty).astype(np.promote_types(block.dtype, np.float32)))
 
@@ -95,13 +94,16 @@ class Gaps:
         return function if self.policy == "error" else partial(self._guarded, function)
 
     def _guarded(self, function: RowFunction, block: Block, out: Any) -> None:
-        for rows, part in block.parts():
-            mended = self.mend(part)
-            results = np.full((len(part), out.shape[1]), np.nan)
-            kept = np.empty((len(mended), out.shape[1]), np.promote_types(part.dtype, np.float32))
-            function(mended, kept)
-            results[~np.isnan(part.values).any(axis=1) if self.policy == "drop" else slice(None)] = kept
-            block.store(out, rows, results)
+        for rows, part in block.parts(on_device=self.policy == "drop"):
+            if self.policy != "drop":
+                function(self.mend(part), out[rows])
+                continue
+            dropped = part.rows_with("isnan")
+            kept = rows.start + np.flatnonzero(~dropped)
+            results = out[kept]  # A copy, of the right type and in the right place.
+            function(part.without(dropped), results)
+            out[rows] = np.nan
+            out[kept] = results
 
     def counted(self, n_rows: int | None, kept: int) -> Gaps:
         """Record how many rows were dropped, now that a pass has seen them all."""

@@ -56,7 +56,7 @@ def without_gaps(source: Source, policy: str) -> tuple[Source, Gaps]:
         error = _FILL_ERROR * np.sqrt(seen.share_empty * variances)
         roundoff = error * reciprocal(np.hypot(seen.mean, np.sqrt(variances)))
         layout = replace(layout, roundoff=np.maximum(layout.roundoff, roundoff))
-    mended = Prepared(source, gaps.mend, layout)
+    mended = Prepared(source, gaps.mend, layout, on_device=policy == "drop")
     mended.imputed_scatter = hidden
     return mended, gaps
 

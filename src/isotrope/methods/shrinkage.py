@@ -7,28 +7,34 @@ by them blows up noise. Each fold's rows measure the axes of the other folds, wh
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT64, ROUNDING, Array, Vector
+from isotrope.core.arrays import FLOAT32, FLOAT64, GOLDEN, ROUNDING, Array, Vector, result_dtype
 from isotrope.core.errors import InputError, option
 from isotrope.core.memory import require_room
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.projection import Affine
 from isotrope.core.record import Fields, Record, prefixed
 from isotrope.kernels.pool import cached_job
+from isotrope.passes.limits import refuse
 from isotrope.passes.scatter import block_moments
-from isotrope.sources.block import Block
+from isotrope.sources.block import Block, Piece
+from isotrope.sources.device import library
 from isotrope.sources.source import Source
 
 # With ten, each fit sees nine tenths of the rows, and so is nearly as good as the final one.
 FOLDS = 10
 # Cells sorted into folds at a time: enough that each fold's share outweighs its d x d matrix.
 _PART_CELLS = 2**22
-# An odd number with well-mixed bits.
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+# Cycles through the folds for each unit of a row's key. At the lowest, one ulp moves about one row in 5,000 to another
+# fold in float32, and one in 50 million in float64. The others are for rows that agree in their leading digits.
+_FREQUENCIES = {FLOAT32: (2.0**8, 2.0**14, 2.0**21), FLOAT64: (2.0**23, 2.0**33, 2.0**42)}
+# Over this many cycles, a row's fold says nothing about where it lies. This many keys are enough to count them.
+_ENOUGH_CYCLES, _KEYS_SEEN = 32, 4096
 # The share of the axes that count as the weakest: enough to pool many rows, too few to blur the spectrum.
 _WEAKEST = 0.02
 
@@ -37,8 +43,8 @@ _WEAKEST = 0.02
 class Folds:
     """The moments of ten parts of the rows.
 
-    A row's part follows from its own numbers. So order, batches and storage do not matter, and copies of a row stay
-    together, where they cannot vouch for one another.
+    A row's part follows from its own numbers, and not from their last digits. So order, batches, storage and rounding
+    do not matter, and copies of a row stay together, where they cannot vouch for one another.
     """
 
     folds: tuple[Moments, ...]
@@ -52,15 +58,17 @@ class Folds:
 
     @classmethod
     def of(cls, scores: Affine | None, block: Block) -> Folds:
-        def summarise(rows: slice) -> Folds:
-            part = block[rows].holding(block.read(rows))
-            part.check_finite()
-            places, values = _places(part.values), scores(part.values) if scores else part.values
-            members = (places == fold for fold in range(FOLDS))
-            return cls(tuple(block_moments(part.holding(values[rows], rows), careful=True) for rows in members))
+        def summarise(part: Block) -> Folds:
+            places = _places(part)
+            part = part if scores is None else _scored(scores, part)
+            return cls(tuple(block_moments(part.without(places != fold), careful=True) for fold in range(FOLDS)))
 
-        step = max(1, _PART_CELLS // block.width)
-        return reduce(operator.add, map(summarise, block.steps(step) if len(block) else [slice(0)]))
+        if not block.on_host or not len(block):
+            parts = (part for _, part in block.parts(on_device=True))
+        else:
+            steps = block.steps(max(1, _PART_CELLS // block.width))
+            parts = (block.holding(block.read(rows), rows) for rows in steps)
+        return reduce(operator.add, map(summarise, parts))
 
     def to_fields(self) -> Fields:
         folds = (prefixed(f"fold{index}_", fold.to_fields()) for index, fold in enumerate(self.folds))
@@ -109,9 +117,49 @@ class Folds:
         return np.maximum(variances, seen[int(len(seen) * (1 - _WEAKEST)) :].mean() if len(seen) else 0)
 
 
-def _places(rows: Array) -> Array:
-    """Hash each row to a fold, in whole numbers so that no rounding can send its copy elsewhere."""
-    bits = np.add(rows.real, 0.0, dtype=FLOAT64, casting="same_kind").view(np.uint64)  # Adding 0 makes -0 plain.
-    bits ^= bits >> 32
-    mixed = bits @ (np.arange(1, 2 * rows.shape[1], 2, dtype=np.uint64) ** 3 * _MIXER)
-    return ((mixed ^ mixed >> 29) * _MIXER >> 32) % FOLDS
+def _in_float64(block: Block, origin: Vector) -> Iterator[Piece]:
+    return replace(block, weights=None).pieces(origin, FLOAT64, block.step(FLOAT64, 1))
+
+
+def _scored(scores: Affine, part: Block) -> Block:
+    """Return a part's scores in float64, whatever its own type."""
+    (matrix,), bias, out = map(part.send, scores.factors), part.send(scores.bias), part.empty(scores.width, FLOAT64)
+    for piece in _in_float64(part, scores.origin):
+        part.store(out, piece.rows, piece.dense @ matrix + bias)
+    return replace(part, values=out, names=None)
+
+
+def _keys(part: Block) -> Vector:
+    """Give each row a number that moves by about e when its cells change by a share e, whatever their units.
+
+    It is a random mix of the cells' logarithms and signs. Subnormal cells, such as zero's neighbours, count as zero.
+    """
+    mix = np.random.default_rng(0).uniform(-1, 1, part.width)
+    mix += np.sign(mix)  # No column may count for nothing.
+    mix, smallest = part.send(mix / np.linalg.norm(mix)), np.finfo(result_dtype(part.dtype)).smallest_normal
+    keys = np.empty(len(part))
+    for piece in _in_float64(part, np.zeros(part.width)):
+        xp, sizes = library(piece.dense), abs(piece.dense)
+        zero = sizes < smallest
+        sizes[zero] = 1
+        terms = xp.log(sizes) + GOLDEN * xp.sign(piece.dense) + 1
+        terms[zero] = 0
+        keys[piece.rows] = part.fetch(terms @ mix)
+    return keys
+
+
+@np.errstate(all="ignore")
+def _places(part: Block) -> Array:
+    """Deal the rows to the folds by the phase of their keys, which rounding almost never takes across a boundary."""
+    keys = _keys(part)
+    if not np.isfinite(keys).all():
+        refuse(part)
+    frequencies = _FREQUENCIES[result_dtype(part.dtype)]
+
+    def cycles(frequency: float) -> int:
+        return len(np.unique(np.floor(keys[:: len(keys) // _KEYS_SEEN + 1] * frequency)))
+
+    # Rows within one cycle would be split by where they lie. The highest frequency tells how many are not copies.
+    enough = min(_ENOUGH_CYCLES, cycles(frequencies[-1]) / 2)
+    frequency = next((frequency for frequency in frequencies if cycles(frequency) > enough), frequencies[-1])
+    return np.floor(keys * frequency % 1 * FOLDS + GOLDEN) % FOLDS

@@ -70,7 +70,7 @@ class Factor:
         elif len(self.matrix):
             image += piece.dense @ self.matrix
             if cross is not None:
-                cross += (piece.dense.T @ image).T
+                self.block.add_products(cross.T, piece.dense, image)
 
     def times(self, piece: Piece, out: Any) -> Any:
         """Return ``piece @ factor``, in ``out`` if that is given and saves a copy."""

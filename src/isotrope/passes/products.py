@@ -37,7 +37,7 @@ ITERATION_PASSES = 8
 @np.errstate(all="ignore")
 def apply(affine: Affine, block: Block, out: Any) -> None:
     """Write the block's image into ``out``."""
-    dtype = result_dtype(block.dtype) if block.on_host else FLOAT64
+    dtype = result_dtype(block.dtype)
     in_place, affine = block.on_host and out.dtype == dtype, affine.cast(dtype)
     plain, work = affine.diagonal is None, affine.factors[0].shape[1] * dtype.itemsize // 4
     split = block.split(work, affine.origin) if plain else None
@@ -99,7 +99,6 @@ def product(affine: Affine, dtype: DType, once: bool, block: Block) -> Product:
 
     A pass that is made only ``once`` gathers the image's own products too, which an iteration has no use for.
     """
-    dtype = dtype if block.on_host else FLOAT64
     affine, width = affine.cast(dtype), affine.width
     block = block if once else replace(block, job_rows=ITERATION_PASSES * block.job_rows)
     split = block.split(width * dtype.itemsize // 2, affine.origin) if block.count else None
@@ -111,9 +110,9 @@ def product(affine: Affine, dtype: DType, once: bool, block: Block) -> Product:
     for piece in block.pieces(first.take_over(affine.origin), dtype, block.step(dtype, _LEAST_ROWS, split), split):
         image = piece.lead[:, None] * bias
         first.add_products(piece, image, cross)
-        sums += piece.lead @ image
+        block.add_products(sums, piece.lead, image)
         if once:
-            gram += image.T @ image
+            block.add_products(gram, image, image)
         if piece.thin:
             piece.thin.add_transposed_product(image, thin)
     cross = block.fetch(cross)

@@ -56,9 +56,10 @@ def _in_pieces(block: Block, careful: bool) -> Moments:
     origin = origin_of(sample, split)
     mean_squares = mean_squares_about(origin, sample)
     may_skip_centring = not split and block.width <= _CENTRING_SHOWS and not _suits_loop(block)
-    if block.on_host and len(block) * block.width**2 > SMALL_JOB:
+    if len(block) * block.width**2 > SMALL_JOB:
         try:
-            if block.dtype.kind in "iub" and block.weights is None:
+            # Exact pieces are too short to keep a device busy.
+            if block.dtype.kind in "iub" and block.is_plain:
                 exact_rows = int(_EXACT_FLOAT32 / (1.5 * mean_squares.max() + 1))
                 if exact_rows >= _SHORTEST_EXACT:
                     return _scatter(block, split, FLOAT32, ROUNDING[FLOAT64], origin, exact_rows)
@@ -86,21 +87,20 @@ def _scatter(
         return narrow
     width = len(split.filled) if split else block.width
     products, sums = block.zeros(width, width), block.zeros(width)
-    thin, faint = None, False
+    thin, faint, earlier = None, False, np.zeros(width)
     if split:
         from isotrope.passes.thin import ThinSums
 
         thin = ThinSums(split, dtype)
     for piece in block.pieces(origin, dtype, min(step, exact_rows or step), split):
-        product = piece.dense.T @ piece.dense
-        products += product
-        sums += piece.lead @ piece.dense
-        squares = block.fetch(product.diagonal())
-        peak = np.maximum(squares.max(initial=0), thin.add(piece) if thin else 0)
+        block.add_products(products, piece.dense, piece.dense)
+        block.add_products(sums, piece.lead, piece.dense)
+        squares = block.fetch(products.diagonal()).copy()
+        peak, earlier = np.maximum((squares - earlier).max(initial=0), thin.add(piece) if thin else 0), squares
         if not peak < (_EXACT_FLOAT32 if exact else np.inf):
             raise _OutOfRange
         if squares.min(initial=1) < FAINT[dtype] and not exact:
-            faint = faint or bool(piece.dense[:, block.send(squares < FAINT[dtype])].any())
+            faint = faint or bool(piece.dense[:, np.flatnonzero(squares < FAINT[dtype])].any())
     products, sums = block.fetch(products), block.fetch(sums)
     if thin:
         products, sums = thin.merged(products, sums)

@@ -13,6 +13,7 @@ from isotrope.kernels.pool import quiet_blas, single_threaded_blas, times
 from isotrope.solvers.effort import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
 from isotrope.solvers.lanczos import Ritz, Search
 from isotrope.solvers.shares import FIRST_GUESS, likely_count
+from isotrope.sources.device import Device
 
 # How far LAPACK's eigenvalues may be off, as a share of the largest.
 _LAPACK_ERROR = 16 * float(np.finfo(float).eps)
@@ -40,7 +41,11 @@ def pass_cost(order: int, count: int) -> float:
 
 def eigenpairs(matrix: Matrix, noise: Vector, count: int, rtol: float, request: Request) -> Ritz:
     """Return at least ``count`` leading pairs. Entry (i, j) may be off by ``sqrt(noise[i] * noise[j])``."""
-    values, vectors, errors = _by_iteration(matrix, count, rtol, request.seed) or (*_by_lapack(matrix, count), 0.0)
+    values, vectors, errors = (
+        _on_device(matrix, count, request.device)
+        or _by_iteration(matrix, count, rtol, request.seed)
+        or (*_by_lapack(matrix, count), 0.0)
+    )
     largest = values[0] if len(values) else 0.0
     return Ritz(values, vectors, (vectors * vectors).dot(noise) + (errors + _LAPACK_ERROR * largest))
 
@@ -64,6 +69,11 @@ def _affordable_passes(order: int, count: int, rtol: float) -> float:
         return 0
     passes = lapack_cost(order, count) / pass_cost(order, count)
     return passes if passes >= usual_passes(count, rtol) else 0
+
+
+def _on_device(matrix: Matrix, count: int, device: Device | None) -> Ritz | None:
+    pairs = device.eigh(matrix, count) if device else None
+    return pairs and Ritz(*pairs, np.zeros(len(pairs[0])))
 
 
 def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | None:

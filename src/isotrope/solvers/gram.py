@@ -20,7 +20,6 @@ from isotrope.passes.limits import suits_float32
 from isotrope.passes.variances import block_variances
 from isotrope.solvers.eigen import eigenpairs
 from isotrope.solvers.qr import from_factor
-from isotrope.sources.buffers import piece_rows
 from isotrope.sources.source import Held, Source, share
 
 Result = TypeVar("Result")
@@ -43,7 +42,7 @@ class _Slabs:
     def each(self, work: Callable[[Iterator[tuple[slice, Any]]], Result], dtype: DType) -> list[Result]:
         """Give each thread its own run of slabs."""
         block, scale, height = self.block, self.frame.scale, len(self.block)
-        step = piece_rows(height, dtype.itemsize, 8 * height)
+        step = block.piece_length(height, dtype, 8 * height)
 
         def slabs(span: slice) -> Iterator[tuple[slice, Any]]:
             for start in range(span.start, span.stop, step):
@@ -58,7 +57,7 @@ class _Slabs:
         def total(slabs: Iterator[tuple[slice, Any]]) -> Matrix:
             products = self.block.zeros(len(self.block), len(self.block))
             for _, slab in slabs:
-                products += slab @ slab.T
+                self.block.add_products(products, columns := slab.T, columns)
             return self.block.fetch(products)
 
         return reduce(operator.add, self.each(total, dtype))
@@ -87,8 +86,7 @@ def solve(source: Source, request: Request) -> Estimate:
     slabs = _Slabs(source, request)
     frame, rtol = slabs.frame, TOLERANCES[slabs.frame.layout.dtype][0]
     limit = min(rank_limit(frame, request), len(slabs.block) - request.center)
-    quick = slabs.block.on_host and suits_float32(frame)
-    for dtype in (FLOAT32, FLOAT64) if quick else (FLOAT64,):
+    for dtype in (FLOAT32, FLOAT64) if suits_float32(frame) else (FLOAT64,):
         gram = slabs.gram(dtype)
         noise = ROUNDING[dtype] * gram.diagonal()
         found = eigenpairs(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 from isotrope.core.arrays import FLOAT64
@@ -30,6 +31,8 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, Tally | None]:
     request.cut.check(
         float("inf") if source.n_rows is None or source.weights is not None else source.n_rows, source.layout.width
     )
+    if source.device:
+        request = replace(request, device=source.device)
     if not source.rereadable:
         check_one_pass(request)
         tally = gather(source, request)

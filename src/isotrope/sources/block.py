@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from isotrope.core.arrays import Array, DType, Vector, column_squares
 from isotrope.core.errors import InputError, option
 from isotrope.core.layout import Name, quoted
 from isotrope.sources.buffers import Buffers, compiles, frozen, piece_rows
+from isotrope.sources.device import library, to_host
 from isotrope.sources.integers import has_wide_integers
 from isotrope.sources.split import FULLEST, Split, Thin, worth_compiling
 
@@ -94,22 +96,50 @@ class Block:
     def read(self, rows: slice | Array = slice(None)) -> Array:
         return np.asarray(self.values[rows])
 
+    def load(self, rows: slice | Array = slice(None)) -> Any:
+        """Return rows as they are stored, in the memory of the device that multiplies them."""
+        return self.read(rows)
+
+    def stacked(self, blocks: Sequence[Block]) -> Any:
+        """Return the values of some blocks like this one, end to end."""
+        return np.concatenate([block.read() for block in blocks])
+
     def columns(self, columns: slice) -> Self:
         return replace(self, values=self.values[:, columns], names=None)
 
     def holding(self, values: Array, rows: slice | Array = slice(None)) -> Block:
         """Return a block of other values that stand for some of these rows."""
-        numbers = self.numbers[rows] if isinstance(rows, slice) else np.asarray(self.numbers)[rows]
+        numbers = self.numbers[rows] if isinstance(rows, slice) else self.row_numbers()[rows]
         return replace(
             self, values=values, numbers=numbers, weights=None if self.weights is None else self.weights[rows]
         )
 
+    def row_numbers(self) -> Array:
+        numbers = self.numbers
+        return (
+            np.arange(numbers.start, numbers.stop, numbers.step) if isinstance(numbers, range) else np.asarray(numbers)
+        )
+
+    def rows_with(self, test: Literal["isnan", "isinf"]) -> Array:
+        """Mark the rows of a part that have such a cell."""
+        if self.dtype.kind not in "iub" and (cells := getattr(library(self.values), test)(self.values)).any():
+            return self.fetch(cells.any(1))
+        return np.zeros(len(self), bool)
+
+    def without(self, dropped: Array) -> Block:
+        """Return a part less the marked rows."""
+        kept = np.flatnonzero(~dropped)
+        return self if len(kept) == len(self) else self.holding(self.values[kept], kept)
+
     def steps(self, step: int) -> Iterator[slice]:
         return (slice(start, min(start + step, len(self))) for start in range(0, len(self), step))
 
-    def parts(self) -> Iterator[tuple[slice, Block]]:
-        """Read the rows a bounded number at a time. An empty block has one empty part."""
-        for rows in self.steps(piece_rows(self.width, 8, 8 * self.width)) if len(self) else [slice(0)]:
+    def parts(self, on_device: bool = False) -> Iterator[tuple[slice, Block]]:
+        """Read the rows a bounded number at a time. An empty block has one empty part.
+
+        The parts hold NumPy arrays, unless the caller can work ``on_device`` and there is one.
+        """
+        for rows in self.steps(piece_rows(self.width, 8, 8 * self.width)) if len(self) else [slice(0, 0)]:
             yield rows, self.holding(self.read(rows), rows)
 
     def sample(self, most: int = _SAMPLE_ROWS) -> Array:
@@ -145,7 +175,11 @@ class Block:
 
     def step(self, dtype: DType, least: int, split: Split | None = None) -> int:
         """Return a good height for pieces, where the pass would like ``least`` rows or more."""
-        return piece_rows(max(len(split.filled), self.width // 2) if split else self.width, dtype.itemsize, least)
+        return self.piece_length(max(len(split.filled), self.width // 2) if split else self.width, dtype, least)
+
+    def piece_length(self, across: int, dtype: DType, least: int) -> int:
+        """Return how many rows, or columns, of ``across`` numbers each make a piece."""
+        return piece_rows(across, dtype.itemsize, least)
 
     def pieces(self, origin: Array, dtype: DType, step: int, split: Split | None = None) -> Iterator[Piece]:
         """Yield the rows less ``origin``, ``step`` at a time. Each piece overwrites the last."""
@@ -174,12 +208,20 @@ class Block:
         split_dense(frozen(values), split.filled, split.places, split.masks, at, dense, *thin)
         return dense, Entries(*thin)
 
+    def arithmetic(self) -> AbstractContextManager[Any]:
+        """Return the context in which to work on the pieces. Sources enter it for the passes that they run."""
+        return nullcontext()
+
     def send(self, array: Array) -> Any:
         """Move an array to where the pieces are."""
         return array
 
     def fetch(self, array: Any) -> Array:
-        return array
+        return to_host(array)
+
+    def add_products(self, total: Any, left: Any, right: Any) -> None:
+        """``total += left.T @ right``, within ROUNDING however many rows there are. ``total`` comes from `zeros`."""
+        total += left.T @ right
 
     def column_squares(self, dense: Any) -> Vector:
         return column_squares(dense)
@@ -197,13 +239,14 @@ class Block:
     def check_finite(self, whole: bool = False, gaps_allowed: bool = False) -> None:
         """Raise an error that places the first bad cell, if there is one. ``whole`` adds how many rows have gaps."""
         first, gaps = None, 0
-        for _, part in self.parts():
-            bad = np.isinf(part.values) if gaps_allowed else ~np.isfinite(part.values)
-            if first is None and bad.any():
-                row, column = divmod(int(bad.argmax()), self.width)
+        for _, part in self.parts(on_device=True):
+            empty = np.zeros(len(part), bool) if gaps_allowed else part.rows_with("isnan")
+            if first is None and len(bad := np.flatnonzero(empty | part.rows_with("isinf"))):
+                cells = part.read(bad[:1])[0]
+                column = int((np.isinf(cells) if gaps_allowed else ~np.isfinite(cells)).argmax())
                 name = column if self.names is None else self.names[column]
-                first = (f"row {part.numbers[row]}, column {quoted(name)}", part.values[row, column].real)
-            gaps += int(np.isnan(part.values).any(axis=1).sum())
+                first = (f"row {part.numbers[bad[0]]}, column {quoted(name)}", cells[column].real)
+            gaps += int(empty.sum())
             if first and not whole:
                 break
         if first is None:

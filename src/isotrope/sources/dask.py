@@ -114,8 +114,9 @@ class _Job:
             block = replace(block, path=f"partition {self.index}")
         else:
             block = replace(block, numbers=range(self.start, self.start + len(block)))
-        # Dask already runs a task on every core.
-        return pool.job(self.work, limit=1)(self.carry(block) if self.carry else block)
+        block = self.carry(block) if self.carry else block
+        with block.arithmetic():
+            return pool.job(self.work, limit=1)(block)  # Dask already runs a task on every core.
 
 
 def _block_of(hold: Callable[[Any], Held], columns: list[Any] | None, chunk: Any) -> Block:

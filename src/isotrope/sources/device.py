@@ -1,34 +1,32 @@
-"""Rows multiplied on a GPU: torch tensors and CuPy arrays where they lie, and host data streamed through.
-
-Products run in float64, which no TF32 setting touches.
-"""
+"""The array libraries that reach a GPU, torch and CuPy, behind the few calls in which they differ."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import Array, DType
+from isotrope.core.arrays import FLOAT32, FLOAT64, DType, Matrix, Vector
 from isotrope.core.errors import InputError, import_extra, option
-from isotrope.core.layout import Layout
-from isotrope.sources.block import Block, Piece
-from isotrope.sources.buffers import Buffers, compiles
-from isotrope.sources.dense import check_shape, real_array
-from isotrope.sources.integers import has_wide_integers
-from isotrope.sources.source import Held
-from isotrope.sources.split import Split
 
-# A GPU needs large pieces to be kept busy: 256 MB of float64. On a CPU, the usual size holds.
-_PIECE_CELLS = 2**25
+# From this order, a GPU finds all the eigenpairs sooner than the host finds a few.
+_EIGH_FROM = 384
+
+
+def library(array: Any) -> Any:
+    """Return the module whose functions take this array: torch, CuPy or NumPy."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(array, torch.Tensor):
+        return torch
+    return cupy if cupy and isinstance(array, cupy.ndarray) else np
 
 
 def is_tensor(x: Any) -> bool:
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    return bool((torch and isinstance(x, torch.Tensor)) or (cupy and isinstance(x, cupy.ndarray)))
+    return library(x) is not np
 
 
 def to_host(array: Any) -> Any:
@@ -43,113 +41,121 @@ def to_host(array: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Device:
-    """An array library, and a place where it computes."""
+    """A place where an array library computes."""
 
-    xp: Any
     place: Any
 
-    @classmethod
-    def of(cls, array: Any) -> Device:
-        compat = import_extra("array_api_compat", "torch")
-        return cls(compat.array_namespace(array), compat.device(array))
+    @staticmethod
+    def of(tensor: Any) -> Device:
+        return TorchDevice(tensor.device) if hasattr(tensor, "detach") else CupyDevice(tensor.device.id)
 
-    @classmethod
-    def named(cls, name: Any) -> Device:
+    @staticmethod
+    def named(name: Any) -> Device:
         torch = import_extra("torch", "torch")
         try:
-            return cls.of(torch.zeros(1, dtype=torch.float64, device=name))
+            return Device.of(torch.zeros(1, dtype=torch.float32, device=name))
         except (RuntimeError, AssertionError, TypeError) as error:
             raise InputError(f"{option('device', str(name))} cannot be used: {str(error).splitlines()[0]}") from None
 
-    def put(self, array: Any) -> Any:
-        if isinstance(array, np.ndarray):
-            array = np.require(array, requirements=["C", "W"])  # torch refuses read-only and reversed arrays.
-        return self.xp.asarray(array, device=self.place)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class DeviceBlock(Block):
-    device: Device
-
-    on_host: ClassVar[bool] = False
+    @property
+    def xp(self) -> Any:
+        raise NotImplementedError
 
     @property
-    def dtype(self) -> DType:
-        return self.read(slice(0)).dtype if is_tensor(self.values) else super().dtype
+    def is_cpu(self) -> bool:
+        return str(self.place) == "cpu"
 
-    def read(self, rows: slice | Array = slice(None)) -> Array:
-        return np.asarray(to_host(self.values[rows]))
+    def arithmetic(self) -> AbstractContextManager[Any]:
+        """Return the context that all work on this device runs in."""
+        raise NotImplementedError
 
-    def split(self, width: int | None, origin: Array | None = None) -> None:
-        return None
+    def holds(self, dtype: DType) -> bool:
+        """Say whether the device has this type. Apple's have no float64."""
+        return True
 
-    def step(self, dtype: DType, least: int, split: Split | None = None) -> int:
-        return super().step(dtype, least) if str(self.device.place) == "cpu" else max(1, _PIECE_CELLS // self.width)
+    def working_type(self, dtype: DType) -> DType:
+        """Return the type that gives products at least the precision of ``dtype``."""
+        return dtype
 
-    def pieces(self, origin: Array, dtype: DType, step: int, split: Split | None = None) -> Iterator[Piece]:
-        xp, at, stored = self.device.xp, self.send(origin), self.dtype
-        portable = (compiles(stored) or stored == np.float16) and not has_wide_integers(stored, origin)
-        for rows in self.steps(step):
-            if portable:
-                values = self.values[rows] if is_tensor(self.values) else self.read(rows)
-                dense = xp.astype(self.device.put(values), xp.float64)
-                dense -= at
-            else:
-                dense = self.send(Buffers(step, dtype).less(self.read(rows), origin))
-            lead = self.zeros(len(dense)) + 1
-            if self.weights is not None:
-                lead = self.send(np.sqrt(self.weights[rows]))
-                dense *= lead[:, None]
-            yield Piece(rows, lead, dense)
+    def put(self, array: Any, dtype: DType | None = None) -> Any:
+        """Return the array on this device, without a copy if it is there already and of that type."""
+        raise NotImplementedError
 
-    def send(self, array: Array) -> Any:
-        return self.device.put(array)
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        raise NotImplementedError
 
-    def fetch(self, array: Any) -> Array:
-        return to_host(array)
-
-    def column_squares(self, dense: Any) -> Array:
-        return to_host((dense * dense).sum(axis=0))
-
-    def zeros(self, *shape: int) -> Any:
-        return self.device.xp.zeros(shape, dtype=self.device.xp.float64, device=self.device.place)
-
-    def empty(self, width: int, dtype: DType) -> Any:
-        if not is_tensor(self.values):
-            return super().empty(width, dtype)
-        home = Device.of(self.values)
-        return home.xp.empty((len(self), width), dtype=getattr(home.xp, dtype.name), device=home.place)
-
-    def store(self, out: Any, rows: slice, results: Any) -> None:
-        if is_tensor(out):
-            out[rows] = Device.of(out).put(results)
-        else:
-            out[rows] = to_host(results)
+    def eigh(self, matrix: Matrix, count: int) -> tuple[Vector, Matrix] | None:
+        """Return the leading eigenvalues and their vectors, one a row, or None where the host should find them."""
+        if len(matrix) < _EIGH_FROM or self.is_cpu or not self.holds(FLOAT64):
+            return None
+        try:
+            with self.arithmetic():
+                values, columns = self.xp.linalg.eigh(self.put(matrix))
+                first = len(matrix) - count
+                return to_host(values[first:])[::-1], to_host(columns.T[first:])[::-1].copy()
+        except (MemoryError, RuntimeError):  # Its workspace is several times the matrix, and the host has more room.
+            return None
 
 
-def on_device(block: Block, device: Device) -> DeviceBlock:
-    return DeviceBlock(**{field.name: getattr(block, field.name) for field in fields(Block)}, device=device)
+class TorchDevice(Device):
+    @property
+    def xp(self) -> Any:
+        import torch
+
+        return torch
+
+    def arithmetic(self) -> AbstractContextManager[Any]:
+        from isotrope.kernels.torch_precision import true_float32
+
+        return true_float32(self.place)
+
+    @cached_property
+    def _has_float64(self) -> bool:
+        try:
+            self.xp.ones(1, dtype=self.xp.float64, device=self.place)
+        except (TypeError, RuntimeError):
+            return False
+        return True
+
+    def holds(self, dtype: DType) -> bool:
+        return dtype != FLOAT64 or self._has_float64
+
+    def put(self, array: Any, dtype: DType | None = None) -> Any:
+        if library(array) is not self.xp:
+            # torch refuses read-only and reversed arrays.
+            array = self.xp.from_numpy(np.require(to_host(array), dtype, ["C", "W"]))
+        return array.to(self.place, getattr(self.xp, dtype.name) if dtype else None)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        return self.xp.empty(shape, dtype=getattr(self.xp, dtype.name), device=self.place)
 
 
-class Tensors(Held):
-    """A tensor, whose results come back as tensors in the same place."""
+class CupyDevice(Device):
+    @property
+    def xp(self) -> Any:
+        import cupy
 
-    def __init__(self, tensor: Any, device: Device | None) -> None:
-        check_shape(tuple(tensor.shape))
-        tensor = tensor.detach() if hasattr(tensor, "detach") else tensor
-        self.home = Device.of(tensor)
-        layout = Layout.of(tensor.shape[1], real_array(to_host(tensor[:0])).dtype)
-        block = Block(tensor, range(len(tensor)), len(tensor))
-        if "bfloat16" in str(tensor.dtype):
-            layout = replace(layout, roundoff=2.0**-8)
-        elif device is None and str(self.home.place) == "cpu":
-            # NumPy sees the same memory, and its route is the quicker one on a CPU.
-            super().__init__(replace(block, values=to_host(tensor)), layout)
-            return
-        super().__init__(on_device(block, device or self.home), layout)
+        return cupy
 
-    def map(self, *arguments: Any) -> Any:
-        return self.like(super().map(*arguments))
+    def arithmetic(self) -> Any:
+        """CuPy allocates and computes on the current card, whichever one the arrays are on."""
+        return self.xp.cuda.Device(self.place)
 
-    def like(self, array: Any) -> Any:
-        return self.home.put(array if is_tensor(array) else np.asarray(array))
+    @cached_property
+    def _uses_tf32(self) -> bool:
+        """CuPy has no public way to read or change this setting, so try a product that TF32 would round."""
+        with self.arithmetic():
+            probe = self.xp.full((2, 256, 256), 1 + 2.0**-12, FLOAT32)
+            return bool((probe @ probe)[0, 0, 0] == 256)
+
+    def working_type(self, dtype: DType) -> DType:
+        return FLOAT64 if dtype == FLOAT32 and self._uses_tf32 else dtype
+
+    def put(self, array: Any, dtype: DType | None = None) -> Any:
+        with self.arithmetic():
+            moved = self.xp.asarray(array if library(array) is self.xp else to_host(array))
+            return moved.astype(dtype or moved.dtype, copy=False)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        with self.arithmetic():
+            return self.xp.empty(shape, dtype)

@@ -14,9 +14,10 @@ from isotrope.core.errors import InputError
 from isotrope.core.layout import Layout
 from isotrope.sources.block import Block
 from isotrope.sources.dense import check_shape, readable, real_array
-from isotrope.sources.device import Device, Tensors, is_tensor, on_device, to_host
+from isotrope.sources.device import Device, is_tensor, to_host
 from isotrope.sources.source import Held, Source
 from isotrope.sources.stream import Stream
+from isotrope.sources.tensors import Tensors, on_device
 
 
 def as_source(x: Any, weights: Any = None, device: Any = None) -> Source:
@@ -36,7 +37,7 @@ def as_source(x: Any, weights: Any = None, device: Any = None) -> Source:
     else:
         source = hold(x, place)
     if place:
-        source.carry = partial(on_device, device=place)
+        source.device, source.carry = place, partial(on_device, device=place)
     if weights is not None:
         source.weights = _checked_weights(weights, source.n_rows)
     return source

@@ -17,6 +17,7 @@ from isotrope.core.layout import Layout
 from isotrope.core.memory import require_room
 from isotrope.kernels import pool
 from isotrope.sources.block import Block, EmptyCell
+from isotrope.sources.device import Device
 
 Summary = TypeVar("Summary")
 # Writes the results for a block's rows into the array that it is given.
@@ -61,11 +62,14 @@ def share(work: Callable[[slice], Summary], length: int, block: Block, size: int
 
     Threads with their own rows and a single-threaded BLAS beat a threaded BLAS on all the rows.
     """
+    if not block.on_host:
+        with block.arithmetic():
+            return [work(slice(0, length))]
     cells = block.cells
     paying = int(cells * (block.cell_cost + depth) / _WORK_A_THREAD)
     most = min(paying, cells // max(_SUMMARY_SHARE * size, 1), length)
     # BLAS's own threads take over where a summary for each of ours would be too large.
-    if not block.on_host or (most < 2 and (paying >= 2 or cells < CACHED_CELLS)):
+    if most < 2 and (paying >= 2 or cells < CACHED_CELLS):
         return [work(slice(0, length))]
     with pool.single_threaded_blas():
         return pool.run(work, pool.spans(length, min(most, pool.thread_count())))
@@ -85,8 +89,10 @@ class Source:
         What fetching one cell again costs, in BLAS multiply-adds.
     weights : ndarray or None
         One for each row.
+    device : Device or None
+        Where the products run, if not in NumPy.
     carry : callable or None
-        Hands a block to the device that should multiply it.
+        Hands a block that is stored elsewhere to that device.
     imputed_scatter : ndarray or None
         The scatter that filling empty cells with their expected values has hidden.
     """
@@ -97,6 +103,7 @@ class Source:
     rereadable = True
     rereading = 0.0
     weights: Vector | None = None
+    device: Device | None = None
     carry: Callable[[Block], Block] | None = None
     imputed_scatter: Matrix | None = None
 
@@ -143,7 +150,7 @@ class Source:
         """Return all the rows as one block, for routes that cut them by column."""
         require_room(self.estimated_rows * self.layout.width, "Holding these rows", "Ask for fewer components.")
         blocks = list(self.blocks())
-        values = np.concatenate([block.read() for block in blocks])
+        values = blocks[0].stacked(blocks)
         weights = None if blocks[0].weights is None else np.concatenate([block.weights for block in blocks])
         return replace(blocks[0].holding(values), numbers=range(len(values)), weights=weights)
 
@@ -197,21 +204,33 @@ class Held(Source):
 
 
 class Prepared(Source):
-    """Another source's rows, each bounded part put through a function on its way."""
+    """Another source's rows, each bounded part put through a function on its way. See `Block.parts`."""
 
-    def __init__(self, inner: Source, prepare: Callable[[Block], Block], layout: Layout | None = None) -> None:
-        self.inner, self.prepare, self.layout = inner, prepare, layout or inner.layout
+    def __init__(
+        self, inner: Source, prepare: Callable[[Block], Block], layout: Layout | None = None, on_device: bool = False
+    ) -> None:
+        self.inner, self.layout, self.device = inner, layout or inner.layout, inner.device
+        self.prepared_parts = partial(_prepared_parts, prepare, on_device)
         self.estimated_rows, self.rereadable, self.rereading = inner.estimated_rows, inner.rereadable, inner.rereading
 
     def read(self) -> Iterator[Block]:
-        return (self.prepare(part) for block in self.inner.blocks() for _, part in block.parts())
+        return (part for block in self.inner.blocks() for part in self.prepared_parts(block))
 
     def reduce(self, summarise: Callable[[Block], Summary], size: int = 0, heavy: bool = False) -> Summary:
-        return self.inner.reduce(partial(_summarise_parts, self.prepare, summarise), size, heavy=True)
+        return self.inner.reduce(partial(_summarise_parts, self.prepared_parts, summarise), size, heavy=True)
 
     def like(self, array: Any) -> Any:
         return self.inner.like(array)
 
 
-def _summarise_parts(prepare: Callable[[Block], Block], summarise: Callable[[Block], Summary], block: Block) -> Summary:
-    return reduce(operator.add, (summarise(prepare(part)) for _, part in block.parts()))
+def _prepared_parts(prepare: Callable[[Block], Block], on_device: bool, block: Block) -> Iterator[Block]:
+    for _, part in block.parts(on_device):
+        with part.arithmetic():
+            prepared = prepare(part)
+        yield prepared
+
+
+def _summarise_parts(
+    parts_of: Callable[[Block], Iterator[Block]], summarise: Callable[[Block], Summary], block: Block
+) -> Summary:
+    return reduce(operator.add, map(summarise, parts_of(block)))

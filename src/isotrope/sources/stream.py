@@ -36,7 +36,7 @@ class Stream(Source):
         first = next(self.sources, None)
         if first is None:
             raise InputError("The iterator gave no blocks (n_samples=0). It may have been used up already.")
-        self.layout, self.first = first.layout, [first]
+        self.layout, self.device, self.first = first.layout, first.device, [first]
 
     def _held(self) -> Iterator[Held]:
         if not self.first:

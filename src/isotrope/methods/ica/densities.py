@@ -1,4 +1,7 @@
-"""The measures of non-Gaussianity. Each is a contrast G(y) with its first two derivatives."""
+"""The measures of non-Gaussianity. Each is a contrast G(y) with its first two derivatives.
+
+They take tensors as well as NumPy arrays.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from isotrope.core.arrays import Array
+from isotrope.sources.device import is_tensor, library
 
 
 class Density(Protocol):
@@ -25,18 +29,19 @@ class LogCosh:
     bounded = True
 
     def contrast(self, y: Array) -> Array:
-        return np.abs(y) - np.log(1 + np.abs(self.derivatives(y)[0]))  # Cannot overflow, as cosh would.
+        return abs(y) - library(y).log(1 + abs(self.derivatives(y)[0]))  # Cannot overflow, as cosh would.
 
     def derivatives(self, y: Array) -> tuple[Array, Array]:
-        score = np.tanh(y)
-        slope = np.square(score)
-        return score, np.subtract(1, slope, out=slope)
+        score = library(y).tanh(y)
+        return score, 1 - score * score
 
 
 class CompiledLogCosh(LogCosh):
     """The same for float32, in a loop that is worth loading for a large job."""
 
     def derivatives(self, y: Array) -> tuple[Array, Array]:
+        if is_tensor(y):
+            return super().derivatives(y)
         from isotrope.kernels.ica import tanh_and_slope
 
         score, slope = np.empty((2, *y.shape), y.dtype)
@@ -50,11 +55,11 @@ class Exp:
     bounded = True
 
     def contrast(self, y: Array) -> Array:
-        return -np.exp(-np.square(y) / 2)
+        return -library(y).exp(y * y / -2)
 
     def derivatives(self, y: Array) -> tuple[Array, Array]:
-        square = np.square(y)
-        bell = np.exp(-square / 2)
+        square = y * y
+        bell = library(y).exp(square / -2)
         return y * bell, (1 - square) * bell
 
 
@@ -64,10 +69,10 @@ class Cube:
     bounded = False
 
     def contrast(self, y: Array) -> Array:
-        return np.square(np.square(y)) / 4
+        return (y * y) ** 2 / 4
 
     def derivatives(self, y: Array) -> tuple[Array, Array]:
-        square = np.square(y)
+        square = y * y
         return y * square, 3 * square
 
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector
 from isotrope.methods.ica.densities import Density
 from isotrope.sources.block import Block
+from isotrope.sources.device import library
 from isotrope.sources.source import Source
 
 # Cells in a tile: its arrays stay in cache, and the calls on them are long enough to keep two threads apart.
@@ -19,16 +21,19 @@ TILE_CELLS = 2**16
 SHORTEST_TILE = 512
 # With few components the cache would allow sums long enough to lose digits in float32.
 LONGEST_TILE = 4096
+# On a device a tile is a share of a piece, since a density makes several arrays of its size.
+_TILES_A_PIECE = 2
 
 
-def _tiles(block: Block, unmixing: Matrix) -> Iterator[tuple[Array, Array]]:
+def _tiles(block: Block, unmixing: Matrix) -> Iterator[tuple[Any, Any]]:
     """Yield the sources of a few rows at a time, one component a row, and those rows' weights."""
-    unmixing = unmixing.astype(block.dtype)
+    dtype = block.dtype
     step = min(max(TILE_CELLS // len(unmixing), SHORTEST_TILE), LONGEST_TILE)
-    ones = np.ones(step, block.dtype)
-    for rows in block.steps(step):
-        weights = ones[: rows.stop - rows.start] if block.weights is None else block.weights[rows].astype(block.dtype)
-        yield unmixing @ block.read(rows).T, weights
+    step = step if block.on_host else max(step, block.step(dtype, step) // _TILES_A_PIECE)
+    sent = block.send(unmixing.astype(dtype))
+    for piece in replace(block, weights=None).pieces(np.zeros(block.width, dtype), dtype, step):
+        weights = piece.lead if block.weights is None else block.send(block.weights[piece.rows].astype(dtype))
+        yield sent @ piece.dense.T, weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,31 +47,34 @@ class ScoreSums:
     @classmethod
     def of(cls, density: Density, unmixing: Matrix, with_curvatures: bool, block: Block) -> ScoreSums:
         k = len(unmixing)
-        products, slopes, curvatures = np.zeros((k, k)), np.zeros(k), np.zeros((k, k))
+        products, slopes, curvatures = block.zeros(k, k), block.zeros(k), block.zeros(k, k)
         for y, weights in _tiles(block, unmixing):
             score, slope = density.derivatives(y)
-            slopes += slope @ weights
+            block.add_products(slopes, weights, slope.T)
             if block.weights is not None:
                 score *= weights
                 slope *= weights
-            products += score @ y.T
+            block.add_products(products, score.T, y.T)
             if with_curvatures:
-                curvatures += slope @ np.square(y, out=y).T
-        return cls(products, slopes, curvatures)
+                y *= y
+                block.add_products(curvatures, slope.T, y.T)
+        return cls(*map(block.fetch, (products, slopes, curvatures)))
 
     def __add__(self, other: ScoreSums) -> ScoreSums:
         return ScoreSums(self.products + other.products, self.slopes + other.slopes, self.curvatures + other.curvatures)
 
 
-def _total(function: Callable[[Array], Array], unmixing: Matrix, block: Block) -> Array:
-    return sum((function(y) @ weights for y, weights in _tiles(block, unmixing)), np.zeros(len(unmixing)))
+def _total(function: Callable[[Any], Any], count: int, unmixing: Matrix, block: Block) -> Array:
+    """Sum a function that gives ``count`` rows for each source."""
+    total = block.zeros(count * len(unmixing))
+    for y, weights in _tiles(block, unmixing):
+        block.add_products(total, weights, function(y).T)
+    return block.fetch(total)
 
 
-def _third_and_fourth(y: Array) -> Array:
-    powers = np.empty((2, *y.shape), y.dtype)
-    np.multiply(np.square(y, out=powers[1]), y, out=powers[0])
-    np.square(powers[1], out=powers[1])
-    return powers
+def _third_and_fourth(y: Any) -> Any:
+    square = y * y
+    return library(y).concatenate([square * y, square * square])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +92,9 @@ class WhiteRows:
 
     def contrasts(self, unmixing: Matrix) -> Vector:
         """Return each source's mean contrast."""
-        return self.source.reduce(partial(_total, self.density.contrast, unmixing), heavy=True) / self.count
+        return self.source.reduce(partial(_total, self.density.contrast, 1, unmixing), heavy=True) / self.count
 
     def shapes(self, unmixing: Matrix) -> tuple[Vector, Vector]:
         """Return the skewness and excess kurtosis of sources that have variance 1."""
-        third, fourth = self.source.reduce(partial(_total, _third_and_fourth, unmixing)) / self.count
+        third, fourth = self.source.reduce(partial(_total, _third_and_fourth, 2, unmixing)).reshape(2, -1) / self.count
         return third, fourth - 3

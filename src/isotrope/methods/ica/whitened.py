@@ -6,20 +6,24 @@ import shutil
 import tempfile
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import GOLDEN, Array, DType
+from isotrope.core.arrays import GOLDEN, DType
 from isotrope.core.layout import Layout
 from isotrope.core.projection import Affine
 from isotrope.methods.ica.sums import WhiteRows
 from isotrope.passes.products import apply
 from isotrope.sources.block import Block
-from isotrope.sources.open import held
+from isotrope.sources.open import held, hold
 from isotrope.sources.source import Prepared, Source, share
+from isotrope.sources.tensors import on_device
 
 # Whitened rows up to this size are kept in memory. With the sample, that stays within a fit's 64 MB.
 HELD_BYTES = 40 * 2**20
+# Likewise on a device, where the smallest cards have several times this.
+DEVICE_BYTES = 2**30
 # A temporary file may take this share of the free disk.
 DISK_SHARE = 0.5
 # A sample that sees less than this share of the variance along some direction has missed a rare source.
@@ -30,42 +34,44 @@ def whitened(source: Source, whitening: Affine, n_rows: int, dtype: DType) -> So
     """Return the rows whitened: in memory if they are few, on disk if they are slow to read, and else afresh."""
     shape = (n_rows, whitening.width)
     size = n_rows * whitening.width * dtype.itemsize
+    if source.device and not source.device.is_cpu and source.device.holds(dtype) and size <= DEVICE_BYTES:
+        return _stored(source, whitening, source.device.empty(shape, dtype))
     if size <= HELD_BYTES:
         return _stored(source, whitening, np.empty(shape, dtype))
     if source.rereading and size <= DISK_SHARE * shutil.disk_usage(tempfile.gettempdir()).free:
         with tempfile.TemporaryFile() as file:  # The map keeps the nameless file alive, and then frees it.
             return _stored(source, whitening, np.asarray(np.memmap(file, dtype, "w+", shape=shape)))
-    return Prepared(source, partial(_whitened_block, whitening, dtype), Layout.of(whitening.width, dtype))
+    return Prepared(
+        source, partial(_whitened_block, whitening, dtype), Layout.of(whitening.width, dtype), on_device=True
+    )
 
 
-def _write(whitening: Affine, block: Block, out: Array, rows: slice = slice(None)) -> None:
-    for span, part in block[rows].parts():
-        apply(whitening, Block(part.values, part.numbers, part.job_rows), out[rows][span])
+def _write(whitening: Affine, block: Block, out: Any, rows: slice = slice(None)) -> None:
+    for span, part in block[rows].parts(on_device=True):
+        apply(whitening, replace(part, weights=None), out[rows][span])
 
 
 def _whitened_block(whitening: Affine, dtype: DType, block: Block) -> Block:
-    out = np.empty((len(block), whitening.width), dtype)
+    out = block.empty(whitening.width, dtype)
     _write(whitening, block, out)
-    return Block(out, block.numbers, block.job_rows, block.weights)
+    return replace(block, values=out, names=None)
 
 
-def _stored(source: Source, whitening: Affine, out: Array) -> Source:
+def _stored(source: Source, whitening: Affine, out: Any) -> Source:
     start, weights = 0, []
     for block in source.blocks():
         share(partial(_write, whitening, block, out[start : start + len(block)]), len(block), block, 0, whitening.width)
         start += len(block)
         weights += [] if block.weights is None else [block.weights]
-    stored = held(out)
+    stored = hold(out)
+    stored.carry = partial(on_device, device=source.device) if source.device else None
     stored.weights = np.concatenate(weights) if weights else None
     return stored
 
 
 def _picked(chance: float, block: Block) -> list[Block]:
     """Pick rows evenly, but never in step with a periodic signal."""
-    numbers = block.numbers
-    multiples = GOLDEN * (
-        np.arange(numbers.start, numbers.stop, numbers.step) if isinstance(numbers, range) else numbers
-    )
+    multiples = GOLDEN * block.row_numbers()
     rows = np.flatnonzero(multiples - np.floor(multiples) < chance)
     return [Block(block.read(rows), rows, len(rows), None if block.weights is None else block.weights[rows])]
 

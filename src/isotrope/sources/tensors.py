@@ -1,0 +1,184 @@
+"""Rows multiplied on a GPU: torch tensors and CuPy arrays where they lie, and host data streamed through.
+
+Arrays of a type that the device lacks stay on the host. So without float64, a pass in float32 sends its sums back to
+be merged, and a pass in float64 runs on the host altogether.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from isotrope.core.arrays import FLOAT64, Array, DType
+from isotrope.core.layout import Layout
+from isotrope.sources.block import Block, Piece
+from isotrope.sources.buffers import Buffers, compiles
+from isotrope.sources.dense import check_shape, real_array
+from isotrope.sources.device import Device, is_tensor, library, to_host
+from isotrope.sources.integers import has_wide_integers
+from isotrope.sources.source import Held
+from isotrope.sources.split import Split
+
+# A GPU needs large pieces to be kept busy.
+_PIECE_BYTES = 2**28
+# Each part's summary is merged on the host, so rows that are on the device already go in parts of several pieces.
+_PIECES_A_PART = 4
+# cuBLAS adds a product's terms one after another, however many there are. ROUNDING holds for runs of this many, which
+# is about where a CPU's BLAS cuts them.
+_RUN = 256
+# A symmetric product is taken in panels of this many columns, from the diagonal on, which saves nearly half the work.
+_PANEL = 256
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DeviceBlock(Block):
+    device: Device
+
+    on_host: ClassVar[bool] = False
+
+    @cached_property
+    def dtype(self) -> DType:
+        return self.read(slice(0)).dtype if is_tensor(self.values) else super().dtype
+
+    def read(self, rows: slice | Array = slice(None)) -> Array:
+        with self.arithmetic():
+            return np.asarray(to_host(self.values[rows]))
+
+    def load(self, rows: slice | Array = slice(None)) -> Any:
+        values, stored = self.values[rows], self.dtype
+        portable = (compiles(stored) or stored in (np.float16, np.bool_)) and self.device.holds(stored)
+        return self.device.put(values if is_tensor(values) else np.asarray(values)) if portable else self.read(rows)
+
+    def parts(self, on_device: bool = False) -> Iterator[tuple[slice, Block]]:
+        if not on_device or not len(self):
+            return super().parts()
+        step = self.step(self.dtype, 8 * self.width) * (_PIECES_A_PART if is_tensor(self.values) else 1)
+        return ((rows, self.holding(self.load(rows), rows)) for rows in self.steps(step))
+
+    def stacked(self, blocks: Sequence[Block]) -> Any:
+        if not all(is_tensor(block.values) for block in blocks):
+            return super().stacked(blocks)
+        with self.arithmetic():
+            return library(self.values).concatenate([block.values for block in blocks])
+
+    def split(self, width: int | None, origin: Array | None = None) -> None:
+        return None
+
+    def piece_length(self, across: int, dtype: DType, least: int) -> int:
+        if self.device.is_cpu or not self.device.holds(dtype):
+            return super().piece_length(across, dtype, least)
+        length = max(1, _PIECE_BYTES // (max(across, 1) * max(dtype.itemsize, 4)))
+        return length - length % _RUN or length
+
+    def pieces(self, origin: Array, dtype: DType, step: int, split: Split | None = None) -> Iterator[Piece]:
+        if not self.device.holds(dtype):
+            yield from super().pieces(origin, dtype, step)
+            return
+        working = self.device.working_type(dtype)
+        at = self.send(origin.astype(dtype)) if origin.any() else None
+        exact = np.can_cast(self.dtype, working) and not has_wide_integers(self.dtype, origin)
+        for rows in self.steps(step):
+            with self.arithmetic():
+                if exact and is_tensor(values := self.load(rows)):
+                    dense = self.device.put(values, working)
+                    dense = dense if at is None else dense - at
+                else:
+                    dense = self.send(Buffers(step, dtype).less(self.read(rows), origin))
+                if self.weights is None:
+                    lead = self._full((len(dense),), 1, working)
+                else:
+                    lead = self.send(np.sqrt(self.weights[rows]).astype(dtype))
+                    dense = dense * lead[:, None]
+            yield Piece(rows, lead, dense)
+
+    def arithmetic(self) -> AbstractContextManager[Any]:
+        return self.device.arithmetic()
+
+    def send(self, array: Array) -> Any:
+        if not self.device.holds(array.dtype):
+            return array
+        return self.device.put(array, self.device.working_type(array.dtype))
+
+    def add_products(self, total: Any, left: Any, right: Any) -> None:
+        if not is_tensor(right):
+            super().add_products(total, left, right)
+            return
+        if left.ndim == 1:
+            total, left = total[None], left[:, None]
+        elif left.shape[1] > right.shape[1]:
+            total, left, right = total.T, right, left
+        for start in range(0, left.shape[1], _PANEL):
+            panel, first = slice(start, start + _PANEL), start if left is right else 0
+            product = _product_in_runs(left[:, panel], right[:, first:])
+            product = product if is_tensor(total) else to_host(product)
+            total[panel, first:] += product
+            if left is right:
+                total[panel.stop :, panel] += product[:, _PANEL:].T
+
+    def column_squares(self, dense: Any) -> Array:
+        return to_host((dense * dense).sum(0))
+
+    def zeros(self, *shape: int) -> Any:
+        return self._full(shape, 0, FLOAT64) if self.device.holds(FLOAT64) else super().zeros(*shape)
+
+    def _full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Any:
+        array = self.device.empty(shape, dtype)
+        array[...] = value
+        return array
+
+    def empty(self, width: int, dtype: DType) -> Any:
+        if is_tensor(self.values) and (home := Device.of(self.values)).holds(dtype):
+            return home.empty((len(self), width), dtype)
+        return super().empty(width, dtype)
+
+    def store(self, out: Any, rows: slice, results: Any) -> None:
+        if not is_tensor(out):
+            out[rows] = to_host(results)
+        else:
+            out[rows] = Device.of(out).put(results, to_host(out[:0]).dtype)
+
+
+def _product_in_runs(left: Any, right: Any) -> Any:
+    """Return ``left.T @ right`` as the sum of the products of short runs of rows, all taken in one batch."""
+    runs, spare = divmod(len(left), _RUN)
+    if not runs:
+        return left.T @ right
+    lefts, rights = (side[spare:].reshape(runs, _RUN, side.shape[1]) for side in (left, right))
+    product = (lefts.swapaxes(1, 2) @ rights).sum(0)
+    return product + left[:spare].T @ right[:spare] if spare else product
+
+
+def on_device(block: Block, device: Device) -> DeviceBlock:
+    return DeviceBlock(**{field.name: getattr(block, field.name) for field in fields(Block)}, device=device)
+
+
+class Tensors(Held):
+    """A tensor, whose results come back as tensors in the same place."""
+
+    def __init__(self, tensor: Any, device: Device | None) -> None:
+        check_shape(tuple(tensor.shape))
+        tensor = tensor.detach() if hasattr(tensor, "detach") else tensor
+        self.home = Device.of(tensor)
+        layout = Layout.of(tensor.shape[1], real_array(to_host(tensor[:0])).dtype)
+        block = Block(tensor, range(len(tensor)), len(tensor))
+        if "bfloat16" in str(tensor.dtype):
+            layout = replace(layout, roundoff=2.0**-8)
+        elif device is None and self.home.is_cpu:
+            # NumPy sees the same memory, and its route is the quicker one on a CPU.
+            super().__init__(replace(block, values=to_host(tensor)), layout)
+            return
+        self.device = device or self.home
+        super().__init__(on_device(block, self.device), layout)
+
+    def map(self, *arguments: Any) -> Any:
+        return self.like(super().map(*arguments))
+
+    def like(self, array: Any) -> Any:
+        """Float64 results that the device cannot hold keep their digits, in a tensor on the host."""
+        fits = is_tensor(array) or self.home.holds(np.asarray(array).dtype)
+        return (self.home if fits else Device.named("cpu")).put(array)

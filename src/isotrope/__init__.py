@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from isotrope.api.statistics import corr as corr
     from isotrope.api.statistics import cov as cov
     from isotrope.api.statistics import var as var
+    from isotrope.core.errors import AccuracyError as AccuracyError
     from isotrope.core.errors import AccuracyWarning as AccuracyWarning
     from isotrope.core.errors import InputError as InputError
     from isotrope.core.errors import IsotropeWarning as IsotropeWarning
@@ -42,6 +43,7 @@ _HOMES = {
     "export": "api.export",
     "report": "api.report",
     "InputError": "core.errors",
+    "AccuracyError": "core.errors",
     "IsotropeWarning": "core.errors",
     "AccuracyWarning": "core.errors",
 }

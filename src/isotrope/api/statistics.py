@@ -94,7 +94,10 @@ class _NamedMoments(Moments):
     def __add__(self, other: Moments) -> Moments:
         if not isinstance(other, _NamedMoments):
             return super().__add__(other)
-        layout, total = self.layout.join(other.layout, "the first Moments"), super().__add__(other)
+        layout, total = (
+            self.layout.join(other.layout, "the first Moments", self.count, other.count),
+            super().__add__(other),
+        )
         return _NamedMoments(total.centre, total.scatter, total.noise, layout)
 
 

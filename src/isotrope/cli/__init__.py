@@ -16,7 +16,7 @@ from typing import Any
 import click
 
 from isotrope import __version__
-from isotrope.core.errors import InputError, IsotropeWarning, command_line
+from isotrope.core.errors import AccuracyError, InputError, IsotropeWarning, command_line
 
 # Each is a module here that holds a `command`, and imports what it works with only when it runs.
 COMMANDS = ("pca", "whiten", "fa", "ica", "cov", "apply", "export")
@@ -54,7 +54,7 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly on this, as after `| head`.
-        except (InputError, ModuleNotFoundError) as error:
+        except (InputError, AccuracyError, ModuleNotFoundError) as error:
             raise click.ClickException(str(error)) from None
         except OSError as error:
             raise click.ClickException(

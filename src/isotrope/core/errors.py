@@ -14,6 +14,10 @@ class InputError(ValueError):
     """The data, a file or an option cannot be used. The message says what, where, and what to do."""
 
 
+class AccuracyError(ArithmeticError):
+    """Even the most careful solver gave an answer that failed its check, so there is no result."""
+
+
 class IsotropeWarning(UserWarning):
     """The result stands, but the caller should know something about it."""
 

@@ -21,6 +21,9 @@ TOLERANCES = {FLOAT32: (1e-4, 1e-7), FLOAT64: (1e-8, 1e-13)}
 _ARITHMETIC = {FLOAT32: 2e-6, FLOAT64: 1e-13}
 # An axis is good to 1e-16 of its largest entry, which is within rtol of its smallest up to about this ratio.
 _GRADED = 1e6
+# A row's copies add only null components. Weights add those up to this many in all, so that a small weighted table
+# gives the shape that its repeated rows would, as scikit-learn requires, and a wide one builds nothing d x d.
+_NULL_COPIES = 32
 # A type's roundoff tells which arithmetic the data has seen: float32's, or any coarser, means float32's.
 _FLOAT32_ROUNDOFF = 2.0**-24
 
@@ -83,18 +86,18 @@ class Frame:
     @property
     def size(self) -> int:
         """The number of singular values."""
-        return min(self.height, self.layout.width)
+        return min(max(self.centre.rows, min(self.height, _NULL_COPIES)), self.layout.width)
 
     @property
     def scaled_squares(self) -> Vector:
         return self.squares if self.scale is None else self.squares / self.scale**2
 
-    @property
+    @cached_property
     def total(self) -> float:
         """The sum of all the squared singular values."""
         return float(np.add.reduce(self.scaled_squares))
 
-    @property
+    @cached_property
     def is_graded(self) -> bool:
         """Whether the columns' lengths differ so much that errors must be measured against each one's own."""
         squares = self.scaled_squares
@@ -123,6 +126,10 @@ class Frame:
     def floor_along(self, axes: Matrix) -> Vector:
         """Return, for each axis (a row), the singular value at or below which it is null."""
         return np.sqrt(np.einsum("ij,ij,j->i", axes, axes, self.floor**2))
+
+    def floor_beside(self, axes: Matrix) -> float:
+        """Return the sum of squares that rounding alone could leave in all the directions beside these axes."""
+        return float(self.floor**2 @ np.maximum(1 - np.einsum("ij,ij->j", axes, axes), 0))
 
     def map_in(self, *factors: Matrix, diagonal: Vector | None = None, harmless: float = SCORING_OFFSET) -> Affine:
         """Build the map that takes input rows into this frame, and then multiplies."""

@@ -105,9 +105,11 @@ class Layout:
         if other.width != self.width:
             raise InputError(f"X has {other.width} features, but {owner} is expecting {self.width} features as input.")
 
-    def join(self, other: Layout, owner: str = "the model") -> Layout:
-        """Return the layout of these rows and the other's together."""
+    def join(self, other: Layout, owner: str, count: float, other_count: float) -> Layout:
+        """Return the layout of these rows and the other's together. A side with no rows has no say in the precision."""
         self.check(other, owner)
+        names = self.names or other.names
+        if not (count and other_count):
+            return replace(other if other_count else self, names=names)
         dtype = self.dtype if self.dtype == other.dtype else FLOAT64
-        roundoff = np.maximum(self.roundoff, other.roundoff)
-        return replace(self, dtype=dtype, roundoff=roundoff, names=self.names or other.names)
+        return replace(self, dtype=dtype, roundoff=np.maximum(self.roundoff, other.roundoff), names=names)

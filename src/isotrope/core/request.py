@@ -57,9 +57,13 @@ class Cut:
                 f"has at most {min(n_rows, width):.0f} components."
             )
 
-    def reached(self, values: Vector, total: float) -> int:
-        """Return the fewest leading singular values that reach the share: one more than all, if they fall short."""
+    def reached(self, values: Vector, total_variance: float) -> int:
+        """Return the fewest leading singular values that reach the share: one more than all, if they fall short.
+
+        ``total_variance`` is the sum of all their squares. A share of the values themselves needs them all.
+        """
         assert self.share is not None
+        total = total_variance if self.power == 2 else values.sum()
         return int(np.cumsum(values**self.power).searchsorted((self.share - _TIE) * total)) + 1
 
 

@@ -10,10 +10,20 @@ from isotrope.core.arrays import ROUNDING, Matrix, Vector, column_squares
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.record import Fields, Record
 
+# Householder's sums over repeated values round the same way each time. Over this many, that stays well within atol.
+_LEAF_ROWS = 1024
+
+
+def leaf_rows(width: int) -> int:
+    """Return the most rows that one QR should take at a time."""
+    return max(_LEAF_ROWS, 4 * width)
+
 
 def triangle(*stacked: Matrix) -> Matrix:
     """Return at most d rows with the same sums of products as all the given ones."""
     rows = np.vstack(stacked)
+    if (leaves := len(rows) // leaf_rows(rows.shape[1])) > 1:
+        return triangle(*map(triangle, np.array_split(rows, leaves)))
     return np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) > rows.shape[1] else rows
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import warnings
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, Array, DType, Matrix, Vector, reciprocal
-from isotrope.core.errors import InputError
-from isotrope.core.estimate import Estimate, wants_all
+from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Vector, reciprocal
+from isotrope.core.errors import InputError, IsotropeWarning
+from isotrope.core.estimate import Bounds, Estimate, wants_all
 from isotrope.core.frame import TOLERANCES, Frame
 from isotrope.core.layout import Layout
+from isotrope.core.memory import require_room
 from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, Record
 from isotrope.core.request import Cut
@@ -30,6 +33,7 @@ def axis_signs(axes: Matrix, dtype: DType = FLOAT64) -> Vector:
 
 def completed(axes: Matrix, count: int, constant: Array) -> Matrix:
     """Add null axes up to ``count``. They depend only on the span of the others, and so not on the solver."""
+    require_room(3 * count * len(constant), f"Holding {count:,} axes of {len(constant):,} columns", "Ask for fewer.")
     free = np.flatnonzero(~constant)
     mixed = min(count, len(free)) - len(axes)
     added = np.zeros((count - len(axes), len(constant)))
@@ -60,6 +64,26 @@ def _null_axes(frame: Frame, values: Vector, axes: Matrix, whole: bool) -> Array
     return null
 
 
+def _negligible(frame: Frame, values: Vector) -> Array:
+    """Mark the values of float32 data, in its own units, that are too small for the contract to give them a digit.
+
+    Such are an embedding's dead dimensions. Each is exact in its own column, but whitening must not blow it up.
+    """
+    applies = frame.layout.dtype == FLOAT32 and frame.scale is None
+    return values < applies * TOLERANCES[FLOAT32][1] * values[:1]
+
+
+class Residual(NamedTuple):
+    """What the kept components leave of the rows.
+
+    ``concentration`` holds the sums of the squares and of the cubes of the unkept eigenvalues' shares of it. It is
+    None where those eigenvalues can be had instead.
+    """
+
+    sum_of_squares: float
+    concentration: tuple[float, float] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Spectrum:
     """The kept singular values of a frame, falling, and their axes.
@@ -71,7 +95,10 @@ class Spectrum:
     null : ndarray of shape (k,)
         Marks the axes that hold nothing but the input's rounding.
     tail : ndarray or None
-        The singular values that were not kept, where they were worked out. They are outside the contract.
+        The singular values that were not kept, where they were worked out.
+    tail_errors : ndarray or None
+        How far their squares may be off: they are not held to the contract.
+    residual : Residual
     rank : int or None
         None where only leading components were asked for.
     solver : str
@@ -83,33 +110,38 @@ class Spectrum:
     axes: Matrix
     null: Array
     tail: Vector | None
+    tail_errors: Vector | None
+    residual: Residual
     rank: int | None
     solver: str
 
     @classmethod
-    def of(cls, estimate: Estimate, solver: str) -> Spectrum:
+    def of(cls, estimate: Estimate, residual: Residual, solver: str) -> Spectrum:
         """Cut and tidy an estimate."""
         frame, count, everything = estimate.frame, estimate.count, wants_all(estimate.frame, estimate.request)
         found = estimate.values
         values, axes = found[:count], estimate.axes[:count]
         null = _null_axes(frame, values, axes, everything)
+        # Zeros have no axes of their own, and get ones that every solver agrees on.
+        zero = null & (values <= TOLERANCES[frame.layout.dtype][1] / 2 * values[:1]) if null.any() else null
+        null = null | _negligible(frame, values)
         rank = len(null) - int(np.count_nonzero(null))
         if rank < count:
-            # Zeros have no axes of their own, and get ones that every solver agrees on.
-            real = np.flatnonzero(~null | (values > TOLERANCES[frame.layout.dtype][1] / 2 * values[:1]))
+            real = np.flatnonzero(~zero)
             if estimate.request.cut.share == 1:
                 count = int(np.flatnonzero(~null).max(initial=0)) + 1
                 real = real[real < count]
+                residual = Residual(0.0)
             axes = completed(axes[real], count, frame.squares == 0)
             values = np.pad(values[real], (0, count - len(real)))
             null = np.pad(null[real], (0, count - len(real)), constant_values=True)
-        tail = None
+        tail = tail_errors = None
         if estimate.whole:
-            tail = found[count:]
+            tail, tail_errors = found[count:], estimate.errors[count:]
             if (missing := frame.size - count - len(tail)) > 0:
-                tail = np.append(tail, np.zeros(missing))
+                tail, tail_errors = (np.append(part, np.zeros(missing)) for part in (tail, tail_errors))
         axes = np.ascontiguousarray(axes * axis_signs(axes, frame.layout.dtype)[:, None])
-        return cls(frame, values, axes, null, tail, rank if everything else None, solver)
+        return cls(frame, values, axes, null, tail, tail_errors, residual, rank if everything else None, solver)
 
     def to_fields(self) -> Fields:
         return self.frame.to_fields() | {
@@ -117,18 +149,29 @@ class Spectrum:
             "components": self.axes,
             "null": self.null,
             "unkept_singular_values": self.tail,
+            "unkept_errors": self.tail_errors,
+            "residual_sum_of_squares": self.residual.sum_of_squares,
+            "residual_concentration": self.residual.concentration,
             "rank": self.rank,
             "solver": self.solver,
         }
 
     @classmethod
     def from_record(cls, record: Record, layout: Layout) -> Spectrum:
+        frame, values = Frame.from_record(record, layout), record.array("singular_values", "k")
+        tail = record.array("unkept_singular_values", "t", None)
+        # Version 1 has neither the unkept values' errors nor the residual.
+        subtracted = max(frame.total - values @ values, 0) if tail is None else tail @ tail
+        concentration = record.items("residual_concentration", float, None)
+        record.require(concentration is None or len(concentration) == 2, "residual_concentration")
         return cls(
-            Frame.from_record(record, layout),
-            record.array("singular_values", "k"),
+            frame,
+            values,
             record.array("components", "k d"),
             record.array("null", "k", kind="b"),
-            record.array("unkept_singular_values", "*", None),
+            tail,
+            None if tail is None else record.array("unkept_errors", "t", np.zeros_like(tail)),
+            Residual(record.value("residual_sum_of_squares", float, float(subtracted)), concentration),
             record.value("rank", int, None),
             record.value("solver", str),
         )
@@ -145,29 +188,42 @@ class Spectrum:
     @property
     def noise_variance(self) -> float:
         """The mean variance of the directions that were not kept: zero where they hold only rounding."""
-        frame, others = self.frame, self.frame.layout.width - len(self.values)
-        residual = frame.total - self.values @ self.values if self.tail is None else self.tail @ self.tail
-        if (
-            not others
-            or self.null.any()
-            or residual <= max(float(frame.floor @ frame.floor), ROUNDING[FLOAT64] * frame.total)
-        ):
-            return 0.0
-        return float(residual) / frame.degrees / others
+        others, size = self.frame.layout.width - len(self.values), self.residual.sum_of_squares
+        return size / self.frame.degrees / others if others and size > self.frame.floor_beside(self.axes) else 0.0
 
-    def cut(self, cut: Cut, values: Vector) -> Spectrum:
-        """Keep fewer. For a share of the singular values, ``values`` must hold them all."""
-        kept = len(self.values)
+    @property
+    def bounds(self) -> Bounds | None:
+        """Every singular value, if the fit worked them all out. Those that meet the contract count as exact."""
+        if self.tail is None or self.tail_errors is None:
+            return None
+        errors = np.append(np.zeros_like(self.values), self.tail_errors)
+        return Bounds.of(np.append(self.values, self.tail) ** 2, errors).beyond_contract(self.frame.layout.dtype)
+
+    @property
+    def negligible(self) -> int:
+        """How many axes are null only because they are negligible beside the first."""
+        if not (marked := _negligible(self.frame, self.values)).any():
+            return 0
+        return int(np.count_nonzero(self.values[marked] > self.frame.floor_along(self.axes[marked])))
+
+    def count_for(self, cut: Cut) -> int:
+        """Return how many components a count, or a share of the variance, would keep."""
         if cut.share is None:
-            count = cut.count or kept
-        elif cut.share == 1 and self.rank is not None:
-            count = max(self.rank, 1)
-        else:
-            count = min(cut.reached(values, values.sum() if cut.power == 1 else self.frame.total), self.frame.size)
-        if count > kept:
-            raise InputError(f"That needs more than the {kept:,} components that were found.")
-        tail = None if self.tail is None else np.append(self.values[count:], self.tail)
-        return replace(self, values=self.values[:count], axes=self.axes[:count], null=self.null[:count], tail=tail)
+            return cut.count or len(self.values)
+        if cut.share == 1 and self.rank is not None:
+            return max(self.rank, 1)
+        return min(cut.reached(self.values, self.frame.total), self.frame.size)
+
+    def truncated(self, count: int) -> Spectrum:
+        """Keep fewer."""
+        if count > len(self.values):
+            raise InputError(f"That needs more than the {len(self.values):,} components that were found.")
+        dropped, tail, errors = self.values[count:], self.tail, self.tail_errors
+        if tail is not None and errors is not None:
+            tail, errors = np.append(dropped, tail), np.append(np.zeros_like(dropped), errors)
+        residual = Residual(self.residual.sum_of_squares + float(dropped @ dropped))
+        kept = self.values[:count], self.axes[:count], self.null[:count]
+        return Spectrum(self.frame, *kept, tail, errors, residual, self.rank, self.solver)
 
     def stretched(self, spreads: Vector) -> Projection:
         """Return the projection whose scores are divided by ``spreads``. A spread of zero gives a score of zero."""
@@ -176,4 +232,16 @@ class Spectrum:
 
     def facts(self) -> list[str]:
         rank = [] if self.rank is None else [f"Rank {self.rank:,} of {self.frame.layout.width:,} columns."]
-        return [*rank, f"Solved by {self.solver}."]
+        return [*rank, *filter(None, [self._note_on_negligible()]), f"Solved by {self.solver}."]
+
+    def warn_of_negligible(self) -> None:
+        if note := self._note_on_negligible():
+            warnings.warn(note, IsotropeWarning, stacklevel=3)
+
+    def _note_on_negligible(self) -> str | None:
+        if not (count := self.negligible):
+            return None
+        return (
+            f"{count:,} direction(s) vary less than 1e-7 times as much as the first, which in float32 counts as null. "
+            "If that is only because of their units, standardise the columns, or convert them to float64."
+        )

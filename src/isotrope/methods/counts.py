@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from isotrope.core.arrays import Vector
+from isotrope.core.arrays import FLOAT64, Vector
+from isotrope.core.estimate import Bounds
+from isotrope.core.frame import TOLERANCES, Frame
 from isotrope.core.request import Cut
 from isotrope.core.summary import Table
-from isotrope.methods.pca import Components, above_noise
+from isotrope.methods.parallel import parallel_count, parallel_thresholds
+from isotrope.methods.pca import Components
 
 
 def component_counts(components: Components) -> dict[str, int]:
-    """Apply every rule that the fit kept enough for."""
-    frame, options, values = components.spectrum.frame, components.options, components.all_values
-    known = components.spectrum.values if values is None else values
-    counts = {f"{share:.0%} of the variance": Cut(share=share).reached(known, frame.total) for share in (0.8, 0.95)}
-    counts = {rule: count for rule, count in counts.items() if count <= len(known)}
-    if values is None or not frame.total:
-        return counts
-    counts["keep_info 0.8"] = Cut(share=0.8, power=1).reached(values, values.sum())
+    """Apply every rule for which the fit knows the singular values well enough."""
+    frame, options, bounds = components.spectrum.frame, components.options, components.bounds
+    shares = {f"{share:.0%} of the variance": Cut(share=share) for share in (0.8, 0.95)}
+    if bounds is None or not frame.total:
+        kept = components.spectrum.values
+        return {name: count for name, cut in shares.items() if (count := cut.reached(kept, frame.total)) <= len(kept)}
+    shares["keep_info 0.8"] = Cut(share=0.8, power=1)
+    counts = {
+        name: bounds.agreed_count(partial(cut.reached, total_variance=frame.total)) for name, cut in shares.items()
+    }
     varying = int(np.count_nonzero(frame.squares))
-    counts["Kaiser (above the mean variance)"] = int(np.count_nonzero(values**2 > frame.total / varying))
-    standardised: Vector | None = values
+    counts["Kaiser (above the mean variance)"] = bounds.agreed_count(partial(_kaiser, frame, varying))
+    standardised: Bounds | None = bounds
     if not (options.center and options.scale):
-        standardised = components.values_under(replace(options.request(), center=True, scale=True))
-    if standardised is not None:
-        counts["Parallel analysis"] = above_noise(standardised, frame, options.random_state)
-    counts["Gavish-Donoho"] = _gavish_donoho(values, frame.height, varying)
-    return counts
+        standardised = components.bounds_under(replace(options.request(), center=True, scale=True))
+    if standardised:
+        thresholds = parallel_thresholds(frame.centre.count, varying, options.random_state)
+        counts["Parallel analysis"] = standardised.agreed_count(
+            lambda values: parallel_count(values**2 / frame.degrees, thresholds)
+        )
+    counts["Gavish-Donoho"] = bounds.agreed_count(partial(_gavish_donoho, frame, varying))
+    return {name: count for name, count in counts.items() if count is not None}
 
 
 def counts_table(components: Components) -> Table:
@@ -37,8 +46,13 @@ def counts_table(components: Components) -> Table:
     return Table("How many components", ["rule", "keeps"], rows)
 
 
-def _gavish_donoho(values: Vector, height: int, width: int) -> int:
+def _kaiser(frame: Frame, varying: int, values: Vector) -> int:
+    # A value that equals the mean, as all do in whitened data, is not above it, whichever way its last digits fell.
+    return int(np.count_nonzero(values > (1 + TOLERANCES[FLOAT64][0]) * np.sqrt(frame.total / varying)))
+
+
+def _gavish_donoho(frame: Frame, varying: int, values: Vector) -> int:
     """Count the values above the best hard threshold for white noise of unknown level, by their cubic fit to it."""
-    short, long = sorted((height, width))
-    factor = np.polyval([0.56, -0.95, 1.82, 1.43], short / long)
-    return int(np.count_nonzero(values > factor * np.median(values[:short])))
+    short, long = sorted((frame.height, varying))
+    threshold = np.polyval([0.56, -0.95, 1.82, 1.43], short / long) * np.median(values[:short])
+    return int(np.count_nonzero(values > max(threshold, TOLERANCES[frame.layout.dtype][1] * values[0])))

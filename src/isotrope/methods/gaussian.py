@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT64, Matrix, Vector
+from isotrope.core.arrays import Matrix, Vector
 from isotrope.core.frame import Frame
 from isotrope.core.memory import require_room
-from isotrope.passes.factor import Factor
 from isotrope.passes.limits import refuse
+from isotrope.passes.residuals import project
 from isotrope.sources.block import Block
 
 # A row has left the data's span once it is this many times further off than rounding could take it.
@@ -51,23 +51,13 @@ class Gaussian:
 
     def _distances(self, block: Block, with_q: bool = True) -> Iterator[tuple[slice, Vector, Vector]]:
         """Yield Hotelling's T2 along the axes, and the squared distance Q from their span."""
-        frame, affine = self.frame, self.frame.map_in(self.axes.T)
-        rest, bias = block.send(frame.centre.less(affine.origin)), block.send(affine.bias)
-        axes, inverse = block.send(self.axes), block.send(1 / self.variances)
-        factor = Factor(block, affine.factors[0], None, pad=True)
-        for piece in block.pieces(affine.origin, FLOAT64, block.step(FLOAT64, 512)):
-            scores = factor.times(piece, None) + bias
+        inverse = block.send(1 / self.variances)
+        for rows, scores, residuals in project(self.frame, self.axes, block, with_q and len(self.axes) < block.width):
             t2 = block.fetch((scores * scores) @ inverse)
-            q = np.zeros_like(t2)
-            if with_q and len(self.axes) < block.width:
-                rows = piece.dense - rest
-                if frame.scale is not None:
-                    rows /= block.send(frame.scale)
-                rows -= scores @ axes
-                q = block.column_squares(rows.T)
+            q = np.zeros_like(t2) if residuals is None else block.column_squares(residuals.T)
             if not np.isfinite(t2 + q).all():
                 refuse(block)
-            yield piece.rows, t2, q
+            yield rows, t2, q
 
     @np.errstate(all="ignore")
     def distances(self, block: Block, out: Any) -> None:

@@ -153,7 +153,7 @@ class Batches:
 
     @job
     def joined(self, other: Batches, method: Any, owner: str) -> Batches:
-        layout = self.layout.join(other.layout, owner)
+        layout = self.layout.join(other.layout, owner, self.tally.centre.count, other.tally.centre.count)
         dropped = None if self.gaps.rows is None or other.gaps.rows is None else self.gaps.rows + other.gaps.rows
         return Batches(method, layout, Gaps(other.gaps.policy, rows=dropped), method.join(self.tally, other.tally))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,15 +14,24 @@ from isotrope.core.checks import is_number
 from isotrope.core.errors import InputError
 from isotrope.methods.pca import Components
 
-# With this many rows, their own distances tell the spread of Q better than a bound does.
-_ROWS_TO_MEASURE = 50
-# The standard deviation of a Gaussian over its median absolute deviation.
-_MAD_TO_SD = 1.4826
+# Simulated rows. Their first three cumulants then place a limit to about a twentieth of Q's standard deviation.
+_DRAWS = 4000
+# The unkept eigenvalues are drawn in this many groups, which are smallest next to the kept ones.
+_LEVELS = 64
+# A component this many times stronger than what is left out leaks into Q as an infinitely strong one would.
+_STRONG = 100.0
+# The trapezoidal rule in log y errs by exp(-pi^2 / step), which is 1e-6 here, over this range of y.
+_STEP, _LOWEST, _HIGHEST = 0.7, 1e-5, 1e9
+# Less skewness than this would ask for a chi-square of endless degrees of freedom.
+_LEAST_SKEWNESS = 1e-3
+
+# A simulation takes some milliseconds, and one model may judge many batches.
+_simulated: WeakKeyDictionary[Components, list[tuple[float, float, float]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Outliers:
-    """Each row's two distances and their limits. As an array, it marks the rows that pass either limit."""
+    """Each row's two distances and their limits. As an array, it marks the rows that exceed either limit."""
 
     t2: Vector
     q: Vector
@@ -34,7 +44,7 @@ class Outliers:
         if not is_number(alpha) or not 0 < alpha < 1:
             raise InputError(f"alpha must be between 0 and 1; got {alpha!r}.")
         t2, q = distances.T
-        return cls(t2, q, _t2_limit(components, alpha, training), _q_limit(components, q, alpha, training))
+        return cls(t2, q, _t2_limit(components, alpha, training), _q_limit(components, alpha, training))
 
     @property
     def by_t2(self) -> Array:
@@ -64,29 +74,82 @@ def _t2_limit(components: Components, alpha: float, training: bool) -> float:
     return float(degrees * (n + 1) / n * share / (1 - share))
 
 
-def _q_limit(components: Components, q: Vector, alpha: float, training: bool) -> float:
-    """Match a chi-square to the first three moments of Q, which unlike Jackson and Mudholkar's form cannot fail."""
-    from scipy.special import chdtri, ndtri
+def _q_limit(components: Components, alpha: float, training: bool) -> float:
+    """Match a chi-square to the first three cumulants of Q, which unlike Jackson and Mudholkar's form cannot fail."""
+    from scipy.special import chdtri
 
-    spectrum, frame = components.spectrum, components.spectrum.frame
-    n, k = frame.centre.count, len(spectrum.values)
-    if not spectrum.noise_variance or n <= k + 2:
+    spectrum, n = components.spectrum, components.centre.count
+    if not spectrum.noise_variance or not 0 < len(components.gaussian.variances) < n - 2:
         return components.gaussian.rounding
-    values = components.all_values
-    if values is not None:
-        first, second, third = (float(np.sum((values[k:] ** 2 / (n - k - 1)) ** power)) for power in (1, 2, 3))
-        # A sample's eigenvalues are more spread out than the truth.
-        left, others = n - k - 1, frame.layout.width - k
-        second = max(second - first**2 / left, first**2 / others)
-        third = max(third - 3 * first * second / left - first**3 / left**2, second**2 / first)
-    elif np.isfinite(q).sum() >= _ROWS_TO_MEASURE:
-        roots = np.cbrt(q[np.isfinite(q)])  # Nearly Gaussian, as Wilson and Hilferty found.
-        middle = np.median(roots)
-        return float((middle - ndtri(alpha) * _MAD_TO_SD * np.median(np.abs(roots - middle))) ** 3)
-    else:  # No variance that was left out exceeds the last one kept.
-        first = spectrum.noise_variance * (frame.layout.width - k)
-        second, third = (first * min(spectrum.variances[-1], first) ** power for power in (1, 2))
-    freedom = second**3 / third**2
-    limit = first + (chdtri(freedom, alpha) - freedom) * third / second
-    # The axes lean towards the rows that they were fitted on, and so away from new ones.
-    return float(limit * (1 + (k + 1) / n * (-1 if training else 1)))
+    mean, std, skewness = _q_moments(components)[training]
+    skewness = math.copysign(max(abs(skewness), _LEAST_SKEWNESS), skewness)
+    dof = 8 / skewness**2
+    deviations = (chdtri(dof, alpha if skewness > 0 else 1 - alpha) - dof) * skewness / 4
+    # The mean, too, was fitted to the training rows.
+    centring = 1 + components.options.center / n * (-1 if training else 1)
+    return float((mean + std * deviations) * centring * spectrum.residual.sum_of_squares)
+
+
+def _q_moments(components: Components) -> list[tuple[float, float, float]]:
+    """Return the mean, standard deviation and skewness of Q over the residual sum of squares: new rows, then fitted."""
+    if components not in _simulated:
+        _simulated[components] = [
+            (draws.mean(), draws.std(), np.mean((draws - draws.mean()) ** 3) / (draws.std() ** 3 or 1))
+            for draws in _simulate_q(components)
+        ]
+    return _simulated[components]
+
+
+def _simulate_q(components: Components) -> tuple[Vector, Vector]:
+    """Draw Q, over the residual sum of squares, for a row that is left out of the fit and for one that is not.
+
+    The axes lean towards the noise in the rows that were fitted, so a new row's scores leak into its Q. On wide data
+    that is most of Q's variance. For Gaussian rows it can be had from the sample's eigenvalues alone: one row's scores
+    x are the singular values times a random unit vector, and leaving the row out takes xx' from the scatter.
+    """
+    spectrum, rng = components.spectrum, np.random.default_rng(0)
+    kept = spectrum.values[~spectrum.null] ** 2 / spectrum.residual.sum_of_squares
+    rows = components.centre.count - components.options.center
+    dof = rows - len(kept)
+    unkept, copies = _unkept_levels(components, max(min(dof, np.count_nonzero(spectrum.frame.squares) - len(kept)), 1))
+    unit = max(unkept[0], 1 / dof)
+    eigenvalues = np.append(unkept, np.minimum(kept, _STRONG * unit))
+    dofs = np.r_[copies, np.ones(len(kept)), max(dof - copies.sum(), 0)]
+    draws = rng.gamma(dofs / 2, size=(_DRAWS, len(dofs)))
+    squares = eigenvalues * draws[:, :-1] / draws.sum(axis=1, keepdims=True)
+
+    # With f(z) the sum of x^2 / (z - eigenvalue), the new eigenvalues are the roots of 1 + f. They interlace the old,
+    # so a vertical line through the largest unkept one parts the kept from the rest. Integrating along it sums the
+    # row's squared scores on the rest, which is Q, and the amounts by which those eigenvalues fell.
+    heights = unit * np.exp(np.arange(math.log(_LOWEST / rows), math.log(_HIGHEST), _STEP))
+    poles = 1 / (unkept[0] + 1j * heights - eigenvalues[:, None])
+    real, imaginary = squares @ poles.real, squares @ poles.imag
+    excess, half = real * (2 + real) + imaginary**2, squares.sum(axis=1) / 2
+    q = half + ((excess - real) / (1 + excess)) @ heights * (_STEP / math.pi)
+    fall = half + np.log1p(excess) @ heights * (_STEP / 2 / math.pi)
+    return q / (1 - fall) * (dof - 1) / dof, squares[:, : len(unkept)].sum(axis=1)
+
+
+def _unkept_levels(components: Components, count: float) -> tuple[Vector, Vector]:
+    """Stand a few falling values, with how many there are of each, in for the unkept eigenvalues' shares."""
+    spectrum = components.spectrum
+    last = spectrum.values[~spectrum.null][-1] ** 2 / spectrum.residual.sum_of_squares
+    if spectrum.residual.concentration:
+        return _two_levels(count, *spectrum.residual.concentration, last)
+    if components.bounds and (unkept := components.bounds.values[len(spectrum.values) :][: int(count)] ** 2).any():
+        edges = np.unique(np.geomspace(1, len(unkept) + 1, _LEVELS).round().astype(int) - 1)
+        return np.add.reduceat(unkept, edges[:-1]) / np.diff(edges) / unkept.sum(), np.diff(edges).astype(float)
+    # A file in version 1 may hold neither. No eigenvalue that was left out exceeds the last one kept.
+    return _two_levels(count, min(last, 1), min(last, 1) ** 2, last)
+
+
+def _two_levels(count: float, squares: float, cubes: float, ceiling: float) -> tuple[Vector, Vector]:
+    """Return two values, and how many of each, that add up to 1 and have these sums of powers: Gauss quadrature."""
+    mean = 1 / count
+    std = math.sqrt(max(squares / count - mean**2, (_LEAST_SKEWNESS * mean) ** 2))
+    skewness = (cubes / count - 3 * mean * std**2 - mean**3) / std**3
+    above = (skewness + math.hypot(skewness, 2)) / 2
+    # The sums may be estimates. Keep the lower value positive, and the upper one under the ceiling, with a whole copy.
+    above = max(min(above, (ceiling - mean) / std, math.sqrt(max(count - 1, 1))), 1.001 * std / mean, _LEAST_SKEWNESS)
+    values = np.minimum(mean + std * np.array([above, -1 / above]), max(ceiling, mean))
+    return values, count * np.array([1, above**2]) / (1 + above**2)

@@ -12,6 +12,7 @@ import numpy as np
 from isotrope.core.arrays import Matrix, Vector
 from isotrope.core.checks import check_flags
 from isotrope.core.errors import InputError, option
+from isotrope.core.estimate import Bounds
 from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout, quoted
 from isotrope.core.moments import Centre
@@ -79,7 +80,10 @@ class PCAOptions:
             request = replace(
                 request, cut=Cut(max(1, above_noise(standardised.values, standardised.frame, request.seed)))
             )
-        return Components(self, *decompose(request))
+        spectrum, tally = decompose(request)
+        if self.whiten:
+            spectrum.warn_of_negligible()
+        return Components(self, spectrum, tally)
 
 
 def above_noise(values: Vector, frame: Frame, seed: int) -> int:
@@ -121,20 +125,19 @@ class Components:
         return self.spectrum.axes.T * np.sqrt(self.spectrum.variances)
 
     @cached_job
-    def all_values(self) -> Vector | None:
-        """Every singular value, if the fit found them or kept what they come from."""
-        spectrum = self.spectrum
-        if spectrum.tail is not None:
-            return np.append(spectrum.values, spectrum.tail)
-        return self.values_under(self.options.request())
+    def bounds(self) -> Bounds | None:
+        """Every singular value and how well it is known, if the fit found them or kept what they come from."""
+        return self.spectrum.bounds or self.bounds_under(self.options.request())
 
-    def values_under(self, request: Request) -> Vector | None:
-        """Return every singular value under another centring or scaling, if the fit kept its tally."""
+    def bounds_under(self, request: Request) -> Bounds | None:
+        """Return the same under another centring or scaling, if the fit kept its tally."""
         if self.tally is None:
             return None
         frame = self.spectrum.frame
-        values = solvers.estimate_from(self.tally, frame.layout, replace(request, cut=Cut(), invert=False)).values
-        return np.pad(values, (0, frame.size - len(values)))
+        found = solvers.bounds_from(self.tally, frame.layout, replace(request, cut=Cut(), invert=False))
+        return Bounds(
+            *(np.pad(part, (0, frame.size - len(part))) for part in found.beyond_contract(frame.layout.dtype))
+        )
 
     @cached_job
     def gaussian(self) -> Gaussian:
@@ -144,13 +147,18 @@ class Components:
 
     def cut(self, cut: Cut) -> Components:
         """Keep fewer components, without reading the rows again."""
-        values = self.all_values if cut.power == 1 else self.spectrum.values
-        if values is None:
+        spectrum = self.spectrum
+        if cut.power == 2 or (cut.share == 1 and spectrum.rank is not None):
+            return replace(self, spectrum=spectrum.truncated(spectrum.count_for(cut)))
+        if not (
+            self.bounds
+            and (count := self.bounds.agreed_count(lambda values: cut.reached(values, spectrum.frame.total)))
+        ):
             raise InputError(
-                f"{option('keep_info')} needs every singular value, and this fit found only the leading ones. "
+                f"{option('keep_info')} needs every singular value, and this fit found only the leading ones exactly. "
                 f"Fit with {option('keep_info')}, or cut by a count."
             )
-        return replace(self, spectrum=self.spectrum.cut(cut, values))
+        return replace(self, spectrum=spectrum.truncated(min(count, spectrum.frame.size)))
 
     def output_names(self, layout: Layout) -> list[str]:
         return [f"PC{number}" for number in range(1, len(self.spectrum.values) + 1)]
@@ -168,9 +176,11 @@ class Components:
     def summary(self, layout: Layout) -> Summary:
         spectrum, names = self.spectrum, self.output_names(layout)
         shares, kept = spectrum.shares, f"Kept {spectrum.shares.sum():.2%} of the variance"
-        if spectrum.tail is not None and spectrum.frame.total:
-            info = spectrum.values.sum() / (spectrum.values.sum() + spectrum.tail.sum())
-            kept += f", and {info:.2%} of the sum of singular values"
+        if (bounds := spectrum.bounds) and spectrum.frame.total:
+            info, most, least = (spectrum.values.sum() / values.sum() for values in bounds)
+            # Only the decimals that the unkept values can vouch for are shown.
+            if (decimals := min(2, int(-np.log10(max(most - least, 1e-9))) - 2)) >= 0:
+                kept += f", and {info:.{decimals}%} of the sum of singular values"
         steps = [
             "centred" if self.options.center else "not centred",
             *["scaled"] * bool(self.options.scale),

@@ -77,16 +77,17 @@ class WhiteningOptions:
         if not isinstance(tally, Folds):
             return self._whitener(solvers.from_tally(tally, layout, self.request()), tally)
         # The sample's own eigenvalues are about to be replaced, so doubt about the weakest of them is no matter.
-        estimate = solvers.estimate_from(tally.total, layout, replace(self.request(), cut=Cut()))
-        full = Spectrum.of(estimate, "covariance: shrinkage needs the moments of each fold")
+        request = replace(self.request(), cut=Cut())
+        full = solvers.from_tally(tally.total, layout, request, "shrinkage needs the moments of each fold", warn=False)
         return self._whitener(full, tally, tally.variances(layout.width, full.frame.scale))
 
     def _whitener(self, spectrum: Spectrum, tally: Tally | Folds | None, shrunk: Vector | None = None) -> Whitener:
         if shrunk is None:
+            spectrum.warn_of_negligible()
             variances = np.where(spectrum.null, 0, spectrum.variances)
             rest = spectrum.noise_variance
         else:
-            spectrum = spectrum.cut(self.request().cut, spectrum.values)
+            spectrum = spectrum.truncated(spectrum.count_for(self.request().cut))
             variances, others = np.split(shrunk, [len(spectrum.values)])
             rest = float(others.mean()) if len(others) else 0.0
         return Whitener(self, spectrum, variances + self.eps, rest + self.eps, tally)

@@ -23,6 +23,8 @@ def block_root(block: Block) -> Root:
         lead, rows = block.fetch(piece.lead), block.fetch(piece.dense)
         count = len(lead) if block.weights is None else float(block.weights[piece.rows].sum())
         shift: Array = lead @ rows / (count or 1)
+        # The sum above may be long, and is good only to its length times the precision. This one corrects it.
+        shift += lead @ (rows - lead[:, None] * shift) / (count or 1)
         centre, between = centre.join(Centre(count, origin, shift))
         factor = triangle(factor, rows - lead[:, None] * shift, between)
     found = Root(centre, factor)

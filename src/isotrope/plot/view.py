@@ -72,8 +72,8 @@ class View:
         """Return each component's share of the variance, followed by those of any others that the fit knows."""
         if self.principal is None:
             return self.model.result.shares
-        spectrum, values = self.principal.spectrum, self.principal.all_values
-        return spectrum.shares if values is None else values**2 / (spectrum.frame.total or 1.0)
+        spectrum, bounds = self.principal.spectrum, self.principal.bounds
+        return spectrum.shares if bounds is None else bounds.values**2 / (spectrum.frame.total or 1.0)
 
     def title(self, index: int) -> str:
         """Name an output, with its share of the variance where it has one."""

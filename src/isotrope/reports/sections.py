@@ -134,7 +134,7 @@ def _address(save: Callable[..., Any]) -> str:
 
 
 def outliers(unusual: Unusual, sample: Sample, name: Namer, label_name: str) -> Section:
-    limits, furthest, others = unusual.judge(), unusual.furthest(), sample.points[:_CHART_POINTS]
+    limits, furthest, others = unusual.limits, unusual.furthest(), sample.points[:_CHART_POINTS]
     points = furthest + others[~np.isin(others.keys, furthest.keys)]
     t2, q = points.values[:, -2:].T
     # Where the components span the rows, Q holds only rounding, and says nothing unless a row leaves that span.

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from isotrope.core.arrays import Matrix, Vector
+from isotrope.core.arrays import Vector
 from isotrope.methods.outliers import Outliers
 from isotrope.methods.pca import Components
 from isotrope.plot.sample import Points, smallest
@@ -14,8 +14,6 @@ from isotrope.plot.sample import Points, smallest
 ALPHA = 0.01
 # Of all the rows, this many with the largest T2 and this many with the largest Q are always drawn.
 _FURTHEST = 100
-# A fit that kept only leading components takes Q's limit from the rows: from up to about this many, 16 MB of them.
-_HELD_ROWS = 2**20
 
 
 def _furthest_of(points: Points) -> Points:
@@ -26,30 +24,20 @@ class Unusual:
     """Takes points whose last two values are T2 and Q."""
 
     def __init__(self, components: Components, training: bool) -> None:
-        self.components, self.training = components, training
-        self.limits: Outliers | None = None
+        self.components = components
+        self.limits = Outliers.of(components, np.empty((0, 2)), ALPHA, training)
         self.counts = np.zeros(3, int)
         self._furthest: Points | None = None
-        self._held: list[Matrix] = [np.empty((0, 2))]
 
     def add(self, points: Points) -> None:
+        """Add rows to the ``counts`` by T2, by Q and by either, and keep the furthest."""
         entering = _furthest_of(points)
         self._furthest = entering if self._furthest is None else _furthest_of(self._furthest + entering)
-        self._held.append(points.values[:, -2:].copy())
-        if sum(map(len, self._held)) >= _HELD_ROWS:
-            self.judge()
-
-    def judge(self) -> Outliers:
-        """Add the rows that are waiting to the ``counts`` by T2, by Q and by either. Return the limits."""
-        distances, self._held = np.concatenate(self._held), [np.empty((0, 2))]
-        self.limits = self.limits or Outliers.of(self.components, distances, ALPHA, self.training)
-        judged = replace(self.limits, t2=distances[:, 0], q=distances[:, 1])
+        judged = replace(self.limits, t2=points.values[:, -2], q=points.values[:, -1])
         self.counts += np.count_nonzero([judged.by_t2, judged.by_q, judged.flagged], axis=1)
-        return judged
 
     def excess(self, points: Points) -> Vector:
         """Return the larger of each row's two distances, as a multiple of its limit."""
-        assert self.limits is not None
         limits = np.array([self.limits.t2_limit, self.limits.q_limit])
         return np.max(points.values[:, -2:] / np.where(limits > 0, limits, np.inf), axis=1)
 

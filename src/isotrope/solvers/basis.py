@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,6 +45,19 @@ def _take_out(rows: Matrix, basis: Matrix) -> Matrix:
     return part
 
 
+class _Cycle(NamedTuple):
+    """The Lanczos relation between two restarts, in the Ritz vectors, and the block that it began with."""
+
+    values: Vector
+    residuals: Matrix
+    start_in_ritz: Matrix
+    start_in_waiting: Matrix
+
+    def transfer(self, point: complex) -> Matrix:
+        """For an eigenvector of that eigenvalue, map its parts along the waiting vectors to those along the start."""
+        return (self.residuals.T / (point - self.values)) @ self.start_in_ritz + self.start_in_waiting
+
+
 class Basis:
     """The operator has been applied to the first ``used`` vectors, and their images lie within the first ``known``.
 
@@ -52,11 +66,15 @@ class Basis:
     """
 
     def __init__(self, start: Matrix, locked: Matrix, room: int) -> None:
-        first, _ = orthonormal(start.copy(), locked)
+        first, coordinates = orthonormal(start.copy(), locked)
         self.used, self.known, self.locked = 0, len(first), len(locked)
         self.stored = np.empty((self.locked + room + self.known, start.shape[1]))
         self.vectors, self.images = self.stored[self.locked :], np.zeros((room, room + self.known))
         self.stored[: self.locked], self.vectors[: self.known] = locked, first
+        # The coordinates of the block that this cycle began with, and the cycles before it.
+        self.start = np.zeros((len(start), len(self.vectors)))
+        self.start[:, : self.known] = coordinates[:, self.locked :]
+        self.cycles: list[_Cycle] = []
 
     @property
     def waiting(self) -> int:
@@ -78,10 +96,30 @@ class Basis:
         waiting, turn = slice(self.used, self.known), np.linalg.qr(directions.T, mode="complete")[0]
         self.vectors[waiting] = times(turn.T, self.vectors[waiting])
         self.images[: self.used, waiting] = self.images[: self.used, waiting] @ turn
+        self.start[:, waiting] = self.start[:, waiting] @ turn
 
-    def restart(self, values: Vector, mixes: Matrix) -> None:
-        """Keep, of the used vectors, only these eigenvectors within them."""
-        waiting, kept = slice(self.used, self.known), len(mixes)
+    def _cycle(self, values: Vector, mixes: Matrix) -> _Cycle:
+        used, waiting = slice(self.used), slice(self.used, self.known)
+        return _Cycle(
+            values, mixes @ self.images[used, waiting], mixes @ self.start[:, used].T, self.start[:, waiting].T
+        )
+
+    def hidden(self, values: Vector, mixes: Matrix, point: complex) -> float:
+        """Bound the length that the starting vectors have along any eigenvector whose eigenvalue is near ``point``.
+
+        ``values`` and ``mixes`` are all the Ritz pairs. The bound is van Dorsselaer, Hochstenbach and van der Vorst's,
+        for blocks and restarts: iteration has amplified such an eigenvector so much that it would have shown by now.
+        """
+        transfer = self._cycle(values, mixes).transfer(point)
+        for cycle in reversed(self.cycles):
+            transfer = transfer @ cycle.transfer(point)
+        return float(np.linalg.norm(transfer, 2))
+
+    def restart(self, values: Vector, mixes: Matrix, kept: int) -> None:
+        """Keep, of the used vectors, only the leading Ritz vectors: a thick restart."""
+        self.cycles.append(self._cycle(values, mixes))
+        self.start = np.eye(self.waiting, len(self.vectors), kept)
+        waiting, values, mixes = slice(self.used, self.known), values[:kept], mixes[:kept]
         images = np.hstack([np.diag(values), mixes @ self.images[: self.used, waiting]])
         self.vectors[:kept] = times(mixes, self.vectors[: self.used])
         self.vectors[kept : kept + self.waiting] = self.vectors[waiting]

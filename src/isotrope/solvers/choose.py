@@ -55,11 +55,11 @@ def choose(n_rows: int, layout: Layout, request: Request, costs: Costs = DENSE) 
     if request.solver != "auto":
         side = {"covariance": d, "gram": n, "qr": math.sqrt(order * d)}.get(request.solver, 0)
         require_room(DIRECT_COPIES * side**2, option("solver", request.solver), f"Use {option('solver', 'auto')}.")
-        return [Route(request.solver, "asked for"), _CAREFUL]
+        return [Route(request.solver, "asked for"), *[_CAREFUL] * (request.solver != "qr")]
 
     unit = layout.dtype.itemsize // 4
     if n < d:
-        direct = [Route("gram", f"there are more columns ({d:,}) than rows ({n:,})")]
+        direct = [Route("gram", f"there are more columns ({d:,}) than rows ({n:,})"), _CAREFUL]
         squaring = n * d * (unit * (n / 2 + count + 3 * PASS_OVERHEAD) + costs.rereading)
         room = DIRECT_COPIES * n**2 + 3 * count * d + n * d * (costs.rereading > 0)
     else:

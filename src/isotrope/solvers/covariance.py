@@ -8,13 +8,14 @@ from functools import partial
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, Matrix, Vector, add_outer
-from isotrope.core.estimate import Estimate, rank_limit, wants_all
+from isotrope.core.estimate import Estimate, Sketch, rank_limit, wants_all
 from isotrope.core.frame import TOLERANCES, Frame
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Moments
 from isotrope.core.request import Cut, Request
 from isotrope.passes.limits import SMALL_JOB
 from isotrope.passes.scatter import block_moments
+from isotrope.solvers.check import probes
 from isotrope.solvers.eigen import count_for_share, eigenpairs
 from isotrope.solvers.graded import graded_pairs
 from isotrope.solvers.lanczos import Ritz
@@ -38,9 +39,16 @@ def solve(source: Source, request: Request) -> Estimate | None:
     for careful in (True,) if near_square else (False, True):
         moments = source.reduce(partial(block_moments, careful=careful), layout.width**2)
         estimate = from_moments(moments, layout, request)
+        final = careful or moments.noise.sum() < np.finfo(FLOAT32).eps * moments.squares.sum()
+        if not (estimate.whole or estimate.residual_is_sure()):
+            estimate = from_moments(moments, layout, request, whole=True)
+        if not estimate.residual_is_sure():
+            if not final:  # The unkept values have drowned, and counts and limits are read off them later.
+                continue
+            if estimate.frame.is_graded:
+                estimate = from_moments(moments, layout, request, graded=True)
         if estimate.is_settled():
             return estimate
-        final = careful or moments.noise.sum() < np.finfo(FLOAT32).eps * moments.squares.sum()
         if (refined := _refined(estimate, moments, source, final)) or final:
             return refined
     return None
@@ -49,7 +57,7 @@ def solve(source: Source, request: Request) -> Estimate | None:
 def _refined(estimate: Estimate, moments: Moments, source: Source, final: bool) -> Estimate | None:
     """Settle an estimate's doubts without gathering the scatter again, if that can be done."""
     frame, request, width = estimate.frame, estimate.request, source.layout.width
-    if _needs_regrading(frame, request) or frame.height < width:
+    if _needs_regrading(frame, request) or frame.centre.rows < width:
         return None
     if not estimate.whole:
         estimate = from_moments(moments, source.layout, request, whole=True)
@@ -83,6 +91,8 @@ def from_moments(
         add_outer(scatter, offset, offset)
     if frame.scale is not None:
         scatter, noise = scatter / frame.scale / frame.scale[:, None], noise / frame.scale**2
+    vectors = probes(layout.width)
+    images = vectors.dot(scatter)
     # Constant columns stay out, so that every axis is exactly zero on them.
     varying = frame.squares.nonzero()[0]
     if len(varying) < layout.width:
@@ -93,12 +103,11 @@ def from_moments(
     else:
         found = _leading_pairs(scatter, noise, limit, layout, replace(request, cut=Cut()) if whole else request)
     values, axes, errors = found.first(limit)
-    estimate = Estimate(frame, request, values, errors, axes, len(values) == limit, moments)
-    if len(varying) == layout.width:
-        return estimate
-    wide = np.zeros((len(axes), layout.width))
-    wide[:, varying] = axes
-    return replace(estimate, axes=wide)
+    if len(varying) < layout.width:
+        narrow, axes = axes, np.zeros((len(axes), layout.width))
+        axes[:, varying] = narrow
+    sketch = Sketch(vectors, images, values, axes)
+    return Estimate(frame, request, values, errors, axes, len(values) == limit, sketch, moments, np.add.reduce(noise))
 
 
 def _leading_pairs(scatter: Matrix, noise: Vector, limit: int, layout: Layout, request: Request) -> Ritz:

@@ -11,7 +11,7 @@ from isotrope.core.errors import on_command_line
 from isotrope.core.request import Request
 from isotrope.kernels.pool import quiet_blas, single_threaded_blas, times
 from isotrope.solvers.effort import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
-from isotrope.solvers.lanczos import Ritz, Search
+from isotrope.solvers.lanczos import MARGIN, Ritz, Search
 from isotrope.solvers.shares import FIRST_GUESS, likely_count
 from isotrope.sources.device import Device
 
@@ -87,6 +87,7 @@ def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | 
         # A tenth of the allowance goes on the iteration, and the rest is left for the matrix's own rounding.
         lambda values: np.maximum(rtol / 5 * values[:count], _LAPACK_ERROR * values[0]),
         passes * (step_size(count) + PASS_OVERHEAD),
+        margin=MARGIN * rtol,
     )
     with single_threaded_blas():
         found = search.from_random(_start(order, count, seed), count)

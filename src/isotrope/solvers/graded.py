@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, ROUNDING, Matrix, Vector
+from isotrope.core.root import leaf_rows
 from isotrope.solvers.lanczos import Ritz
 
 # A plain SVD is off by about 1e-16 of the largest value, which below this share of it is more than rtol.
@@ -13,9 +14,18 @@ _PLAIN_REACH = 1e-7
 _GRADED = 1e2
 
 
+def _svd(factor: Matrix) -> tuple[Vector, Matrix]:
+    """Return the singular values and right vectors. Long rows are first shortened by TSQR, a leaf at a time."""
+    if (leaves := factor.shape[1] // leaf_rows(len(factor))) < 2:
+        return np.linalg.svd(factor, full_matrices=False)[1:]
+    bases, triangles = zip(*map(np.linalg.qr, np.array_split(factor.T, leaves)), strict=True)
+    values, mixes = _svd(np.vstack(triangles).T)
+    return values, np.hstack([mix @ basis.T for mix, basis in zip(np.hsplit(mixes, leaves), bases, strict=True)])
+
+
 def singular_axes(factor: Matrix, limit: int, relative: bool) -> tuple[Vector, Matrix]:
     """Return the first ``limit`` singular values and axes: each to its own size if ``relative``, whatever the units."""
-    _, values, axes = np.linalg.svd(factor, full_matrices=False)
+    values, axes = _svd(factor)
     values, axes = values[:limit], axes[:limit]
     if not relative or not len(values) or values[-1] > _PLAIN_REACH * values[0]:
         return values, axes
@@ -34,7 +44,10 @@ def singular_axes(factor: Matrix, limit: int, relative: bool) -> tuple[Vector, M
 
 def graded_pairs(scatter: Matrix, noise: Vector) -> Ritz:
     """Return all the eigenpairs, through a root of the correlations. ``noise`` is as for `eigenpairs`."""
-    lengths = np.sqrt(np.maximum(scatter.diagonal(), np.finfo(float).tiny))
+    # A diagonal entry that has cancelled says nothing of its column's size. The rounding in its row still does.
+    lengths = np.sqrt(np.maximum(scatter.diagonal(), noise + np.finfo(float).tiny))
     sizes, vectors = np.linalg.eigh(scatter / lengths / lengths[:, None])
     values, axes = singular_axes(np.sqrt(np.maximum(sizes, 0))[:, None] * vectors.T * lengths, len(sizes), True)
-    return Ritz(values**2, axes, axes**2 @ (noise + ROUNDING[FLOAT64] * sizes[-1] * lengths**2))
+    # Raising a negative eigenvalue to zero moves the correlations by as much.
+    moved = ROUNDING[FLOAT64] * sizes[-1] + max(-sizes[0], 0)
+    return Ritz(values**2, axes, axes**2 @ (noise + moved * lengths**2))

@@ -11,15 +11,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, DType, Matrix
-from isotrope.core.estimate import Estimate, kept_count, rank_limit
+from isotrope.core.estimate import Estimate, Sketch, kept_count, rank_limit
 from isotrope.core.frame import TOLERANCES, Frame
 from isotrope.core.projection import SOLVING_OFFSET, split_mean
 from isotrope.core.request import Request
 from isotrope.core.root import triangle
 from isotrope.passes.limits import suits_float32
 from isotrope.passes.variances import block_variances
+from isotrope.solvers.check import probes
 from isotrope.solvers.eigen import eigenpairs
 from isotrope.solvers.qr import from_factor
+from isotrope.solvers.residual import MANY_PROBES
 from isotrope.sources.source import Held, Source, share
 
 Result = TypeVar("Result")
@@ -85,15 +87,15 @@ class _Slabs:
 def solve(source: Source, request: Request) -> Estimate:
     slabs = _Slabs(source, request)
     frame, rtol = slabs.frame, TOLERANCES[slabs.frame.layout.dtype][0]
-    limit = min(rank_limit(frame, request), len(slabs.block) - request.center)
+    limit, vectors = rank_limit(frame, request), probes(len(slabs.block), MANY_PROBES)
     for dtype in (FLOAT32, FLOAT64) if suits_float32(frame) else (FLOAT64,):
         gram = slabs.gram(dtype)
         noise = ROUNDING[dtype] * gram.diagonal()
-        found = eigenpairs(
-            slabs.centred(slabs.centred(gram).T), noise, min(request.cut.count or limit, limit), rtol, request
-        )
+        gram = slabs.centred(slabs.centred(gram).T)
+        found = eigenpairs(gram, noise, min(request.cut.count or limit, limit), rtol, request)
         values, mixes, errors = found.first(limit)
-        estimate = Estimate(frame, request, values, errors, mixes, len(values) == limit)
+        sketch = Sketch(vectors, vectors @ gram, values, mixes)
+        estimate = Estimate(frame, request, values, errors, mixes, len(values) == limit, sketch)
         count = estimate.count
         if (errors[:count] <= 2 * rtol * values[:count]).all() and estimate.count_is_sure():
             axes = slabs.combined(mixes[:count], dtype)
@@ -103,8 +105,10 @@ def solve(source: Source, request: Request) -> Estimate:
                 axes /= np.sqrt(measured)[:, None]
                 return replace(estimate, axes=axes)
     # Squaring lost the weak components, so find the mixes by QR, and decompose the few rows that they give.
-    _, values, mixes = np.linalg.svd(slabs.root(), full_matrices=False)
+    root = slabs.root()
+    _, values, mixes = np.linalg.svd(root, full_matrices=False)
     count = min(kept_count(values[:limit], frame, request), limit)
     leading = from_factor(slabs.combined(mixes[:count], FLOAT64), frame, request)
-    eigenvalues = np.append(leading.eigenvalues, values[count:limit] ** 2)
-    return replace(leading, eigenvalues=eigenvalues, errors=np.zeros_like(eigenvalues))
+    eigenvalues = np.minimum.accumulate(np.append(leading.eigenvalues, values[count:limit] ** 2))
+    sketch = Sketch(vectors, vectors @ root.T @ root, values**2, mixes)
+    return replace(leading, eigenvalues=eigenvalues, errors=np.zeros_like(eigenvalues), sketch=sketch)

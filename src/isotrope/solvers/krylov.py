@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, DType, Matrix, Vector, add_outer
 from isotrope.core.errors import InputError
-from isotrope.core.estimate import Estimate, rank_limit
+from isotrope.core.estimate import Estimate, Sketch, rank_limit
 from isotrope.core.frame import TOLERANCES, Frame
 from isotrope.core.memory import DIRECT_COPIES, fits, require_room
 from isotrope.core.projection import SOLVING_OFFSET, split_mean
@@ -19,8 +20,9 @@ from isotrope.kernels.pool import single_threaded_blas
 from isotrope.passes.limits import suits_float32
 from isotrope.passes.products import product
 from isotrope.passes.variances import block_variances
+from isotrope.solvers.check import probes
 from isotrope.solvers.effort import MOST_BLOCKS, PASS_OVERHEAD, block_size, passes_left
-from isotrope.solvers.lanczos import Ritz, Search
+from isotrope.solvers.lanczos import MARGIN, Ritz, Search
 from isotrope.solvers.shares import FIRST_GUESS, likely_count
 from isotrope.sources.source import Costs, Held, Source
 
@@ -28,8 +30,6 @@ from isotrope.sources.source import Costs, Held, Source
 _PRODUCTS_A_COMPONENT, _BOLDEST_GUESS = 8, 200
 # The rounding in a product, as a share of the largest eigenvalue. float64 can afford a wider margin.
 _NOISE = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-50}
-# An eigenvalue may be off by twice rtol. The residual gets this much, and measured rounding the rest.
-_RESIDUAL = 1.6
 # The share of atol that iteration may use: null directions must still come out under their floor.
 _ATOL_SPENT = 0.05
 # Pairs this strong beside the strongest are found so exactly that they can be taken out of the operator.
@@ -54,10 +54,21 @@ class _Scatter:
         self.rest = split_mean(self.frame.centre, self.frame.squares, SOLVING_OFFSET)[1]
         # What is left of the mean is multiplied along with the rows, and adds to the rounding.
         self.offset = self.frame.centre.count * float(np.sum((self.rest / scale) ** 2))
+        self.probes = probes(source.layout.width)
+        self.probed: dict[DType, Matrix] = {}
 
-    def times(self, dtype: DType, rows: Matrix, source: Source | None = None) -> Matrix:
+    def times(self, dtype: DType, rows: Matrix) -> Matrix:
+        """Apply the scatter. The check's probes ride along on the first pass in each type, and so need none."""
+        if dtype in self.probed:
+            return self._images(dtype, rows, self.source)
+        images, self.probed[dtype] = np.split(
+            self._images(dtype, np.vstack([rows, self.probes]), self.source), [len(rows)]
+        )
+        return images
+
+    def _images(self, dtype: DType, rows: Matrix, source: Source) -> Matrix:
         affine = self.frame.map_in(rows.T, harmless=SOLVING_OFFSET)
-        found = (source or self.source).reduce(partial(product, affine, dtype, False), rows.size)
+        found = source.reduce(partial(product, affine, dtype, False), rows.size)
         images = found.cross
         add_outer(images, -found.sums, self.rest)
         if self.frame.scale is not None:
@@ -65,18 +76,18 @@ class _Scatter:
         images[:, self.constant] = 0
         return images
 
-    def looks_too_flat(self, start: Matrix, count: int, dtype: DType, budget: float) -> bool:
+    def looks_too_flat(self, random_start: Callable[[int], Matrix], count: int, dtype: DType, budget: float) -> bool:
         """Say whether a sample's spectrum is too flat for the budget, if the rows are many and at hand.
 
         Its axes are not used: from them, the others could converge before a direction that it missed had shown.
         """
-        size = len(start)
-        stride = sample_stride(self.frame.centre.rows, size, self.costs)
+        stride = sample_stride(self.frame.centre.rows, block_size(count), self.costs)
         if not isinstance(self.source, Held) or not stride or budget == math.inf:
             return False
-        sample = Held(self.source.whole()[::stride], self.source.layout)
+        sample, start = Held(self.source.whole()[::stride], self.source.layout), random_start(count)
+        size = len(start)
         for _ in range(_SAMPLE_PASSES):
-            columns, stretch = np.linalg.qr(self.times(dtype, start, sample).T)
+            columns, stretch = np.linalg.qr(self._images(dtype, start, sample).T)
             start = columns.T
         values, rtol = np.linalg.svd(stretch, compute_uv=False), TOLERANCES[self.frame.layout.dtype][0]
         passes = 1 + passes_left(values, count, size, _LIKE_A_BLOCK_FROM / rtol)
@@ -97,15 +108,16 @@ def solve(source: Source, request: Request, costs: Costs, budget: float) -> Esti
     rng, varying = np.random.default_rng(request.seed), frame.squares > 0
     share = request.cut.share if request.cut.by_variance else None
     count = min(FIRST_GUESS if share else request.cut.count or limit, limit)
-    vectors, dtype = np.empty((0, len(varying))), FLOAT32 if suits_float32(frame) else FLOAT64
+    dtype, first = FLOAT32 if suits_float32(frame) else FLOAT64, True
 
-    def random_start() -> Matrix:
+    def random_start(count: int) -> Matrix:
+        """Every search starts afresh: from earlier answers it could converge before a missed direction had shown."""
         size = min(block_size(count), int(varying.sum()))
         require_room(2 * MOST_BLOCKS * size * len(varying), f"Finding {count:,} components", "Ask for fewer.")
-        return np.vstack([vectors, rng.standard_normal((size - len(vectors), len(varying))) * varying])
+        return rng.standard_normal((size, len(varying))) * varying
 
     if share and count < limit:
-        likely = likely_count(partial(scatter.times, dtype), random_start(), frame.total, share)
+        likely = likely_count(partial(scatter.times, dtype), random_start(count), frame.total, share)
         if _PRODUCTS_A_COMPONENT * likely > budget:
             return None
         count = min(likely, limit)
@@ -114,26 +126,25 @@ def solve(source: Source, request: Request, costs: Costs, budget: float) -> Esti
     while count:
         # Threads that BLAS woke between passes would go on spinning, in the way of ours.
         with single_threaded_blas():
-            start = random_start()
-            if not len(vectors) and scatter.looks_too_flat(start, count, dtype, budget):
+            if first and scatter.looks_too_flat(random_start, count, dtype, budget):
                 return None
-            # A few random vectors need the fewest products, and a whole block the fewest passes.
-            small_steps = not len(vectors) and not costs.rereading
-            found = _leading(scatter, start, count, dtype, budget, small_steps)
+            found, first = _leading(scatter, random_start, count, dtype, budget), False
         if found is None:
             return None
-        values, vectors, errors = found
-        estimate = Estimate(frame, request, values[:count], errors[:count], vectors[:count], count == limit)
-        short = share and count < limit and request.cut.reached(estimate.bounds[0], frame.total) > count
+        values, vectors, errors = found.first(count)
+        sketch = Sketch(scatter.probes, scatter.probed[dtype], found.values, found.vectors)
+        estimate = Estimate(frame, request, values, errors, vectors, count == limit, sketch)
+        short = share and count < limit and request.cut.reached(estimate.bounds.low, frame.total) > count
         if short and (dtype == FLOAT64 or not estimate.doubtful().any()):
-            count, vectors = min(2 * count, limit), vectors[:0] if small_steps else vectors
+            count = min(2 * count, limit)
         elif dtype == FLOAT64:
             return _unless_beyond_reach(estimate)
         elif not short and estimate.is_settled():
             return estimate
         else:
-            dtype, budget, vectors = FLOAT64, budget / 2, vectors[np.isfinite(errors)]
-    return Estimate(frame, request, np.empty(0), np.empty(0), vectors, whole=True)
+            dtype, budget = FLOAT64, budget / 2
+    none, empty = np.empty(0), np.empty((0, len(varying)))
+    return Estimate(frame, request, none, none, empty, True, Sketch(empty, empty, none, empty))
 
 
 def _unless_beyond_reach(estimate: Estimate) -> Estimate | None:
@@ -149,13 +160,14 @@ def _unless_beyond_reach(estimate: Estimate) -> Estimate | None:
 
 
 def _leading(
-    scatter: _Scatter, start: Matrix, count: int, dtype: DType, budget: float, small_steps: bool
+    scatter: _Scatter, random_start: Callable[[int], Matrix], count: int, dtype: DType, budget: float
 ) -> Ritz | None:
     """Converge ``count`` pairs. In float64, strong ones that would drown the rest are locked and taken out."""
     rtol, atol = TOLERANCES[scatter.frame.layout.dtype]
     # A share's count turns on sums of values, so it goes as far as the arithmetic allows.
     rtol = TOLERANCES[dtype][0] if scatter.request.cut.share else rtol
-    done = Ritz(np.empty(0), start[:0], np.empty(0))
+    width = scatter.frame.layout.width
+    done = Ritz(np.empty(0), np.empty((0, width)), np.empty(0))
 
     def noise(values: Vector) -> float:
         # What was locked, and what is left of the mean, still pass through the products and leave their rounding.
@@ -172,15 +184,18 @@ def _leading(
 
     def allowed(values: Vector) -> Vector:
         if not drowned(values):
-            return _RESIDUAL * tolerances(values) - noise(values)
+            return MARGIN * tolerances(values) - noise(values)
         if dtype == FLOAT32:
             return np.full_like(tolerances(values), np.inf)  # No number of passes would do: leave it to float64.
         return np.full(len(_strong(values[: count - len(done.values)])), 4 * noise(values))
 
-    cost = scatter.costs.product(dtype) * scatter.frame.centre.rows * start.shape[1]
+    cost = scatter.costs.product(dtype) * scatter.frame.centre.rows * width
     while True:
-        search = Search(partial(scatter.times, dtype), cost, allowed, budget, done.vectors)
-        found = search.from_random(start, count) if small_steps and not len(done.values) else search.from_block(start)
+        search = Search(partial(scatter.times, dtype), cost, allowed, budget, done.vectors, MARGIN * rtol)
+        start = random_start(count - len(done.values))
+        # A few random vectors need the fewest products, and a whole block the fewest passes.
+        few = not (scatter.costs.rereading or len(done.values))
+        found = search.from_random(start, count) if few else search.from_block(start)
         if found is None:
             return None
         last = dtype == FLOAT32 or not drowned(found.values)
@@ -188,8 +203,8 @@ def _leading(
         found = found._replace(errors=found.errors + noise(found.values))
         done = Ritz(*(np.concatenate([old, new[:taken]]) for old, new in zip(done, found, strict=True)))
         if last or len(done.values) >= count:
-            return done
-        start = found.vectors[taken:]
+            order = np.argsort(-done.values, kind="stable")
+            return Ritz(*(part[order] for part in done))
 
 
 def _strong(values: Vector) -> Vector:

@@ -24,6 +24,12 @@ _PATIENCE_AT_ROUNDING, _PATIENCE = 4, 1000
 _ALIKE = 30
 # To tell crowded values from copies, residuals are taken down to as little as this share of what is allowed.
 _TIGHTEST = 0.01
+# The chance that one search misses an eigenvalue above those that it returns. A fit makes at most a few searches.
+MISS_CHANCE = 1e-7
+# An eigenvalue may be off by twice rtol. Iteration gets this much of that, and rounding the rest.
+MARGIN = 1.6
+# Found values within this many margins above the last could be copies of a missed one, and use up starting vectors.
+_NEAR_THE_CUT = 3
 
 
 class Ritz(NamedTuple):
@@ -55,6 +61,9 @@ class Search:
         Counted in vectors multiplied. The search gives None as soon as finishing looks like costing more.
     locked : ndarray, optional
         Eigenvectors that have been found already, and are to be left out.
+    margin : float
+        The search goes on until no eigenvalue is likely to hide this share above the last wanted one. A small residual
+        shows only that a value is *an* eigenvalue: on a plateau, every vector has one.
     """
 
     apply: Callable[[Matrix], Matrix]
@@ -62,20 +71,22 @@ class Search:
     allowed: Callable[[Vector], Vector]
     budget: float = math.inf
     locked: Matrix | None = None
+    margin: float = math.inf
 
     def from_random(self, start: Matrix, count: int) -> Ritz | None:
         """Find ``count`` pairs from only a few of some random vectors, which takes fewer products in all.
 
-        A value can show no more copies than there were vectors. Where it may have more, all of them are used.
+        A value can show no more copies than there were vectors. Where it shows over half as many, all are used.
         A search that is ended early can vouch for nothing, and its errors are infinite.
         """
         step = step_size(count)
         if step >= len(start):
             return self.from_block(start)
+        copies = step // 2 + 1
 
         def allowed(values: Vector) -> Vector:
             limits = self.allowed(values)
-            apart = _closest(values, limits, step) / (2 * _ALIKE)
+            apart = _closest(values, limits, copies) / (2 * _ALIKE)
             return limits * min(max(apart, _TIGHTEST), 1)
 
         found = replace(self, allowed=allowed)._iterate(start[:step], len(start), 2 * count + step)
@@ -85,9 +96,12 @@ class Search:
         if not np.isfinite(limits).all():
             return found._replace(errors=found.errors + np.inf)
         held = len(found.values) == len(start) and len(limits) == count
-        return found if held and _closest(found.values, found.errors[:count], step) > _ALIKE else self.from_block(start)
+        return (
+            found if held and _closest(found.values, found.errors[:count], copies) > _ALIKE else self.from_block(start)
+        )
 
     def from_block(self, start: Matrix) -> Ritz | None:
+        """Iterate on all of some standard Gaussian vectors, which takes the fewest passes."""
         return self._iterate(start, len(start), 0)
 
     def _iterate(self, start: Matrix, size: int, first_look: int) -> Ritz | None:
@@ -104,15 +118,18 @@ class Search:
             # Within the basis an exact operator leaves no residual, so what is there measures its rounding.
             within = np.linalg.norm(leading @ projected - values[:size, None] * leading, axis=1)
             residuals = leading @ basis.images[: basis.used, basis.used : basis.known]
-            sizes, left = np.linalg.norm(residuals, axis=1), 0.0
+            sizes, left, doubt = np.linalg.norm(residuals, axis=1), 0.0, 0.0
             if basis.waiting:
                 limits = self.allowed(values[:size])
                 count = len(limits)
                 lag = sizes / np.append(limits, np.full(len(sizes) - count, limits[-1]))
                 left = sizes[:count].max(where=lag[:count] > 1, initial=0)
+                if not left and (odds := self._too_soon(basis, values, mixes, limits, len(start))) > 1:
+                    left = doubt = odds * limits[-1]
+                    lag.fill(odds)
             best, idle = (left, 0) if left < best / 2 else (best, idle + 1)
             if not left or idle > (_PATIENCE_AT_ROUNDING if left < _OWN_ROUNDING * abs(values[0]) else _PATIENCE):
-                errors = sizes + np.hypot(within, rounding[: len(sizes)])
+                errors = sizes + doubt + np.hypot(within, rounding[: len(sizes)])
                 return Ritz(values[:size], times(leading, basis.vectors[: basis.used]), errors)
             unfinished = np.argsort(-lag)[: in_whole_vectors(np.count_nonzero(lag > 1))]
             step = min(len(unfinished), basis.waiting)
@@ -124,8 +141,19 @@ class Search:
                 basis.prefer(residuals[unfinished])
             if basis.used + step > room:
                 kept = min(max(room // 2, size), room - step)
-                basis.restart(values[:kept], mixes[:kept])
+                basis.restart(values, mixes, kept)
                 rounding = np.hypot(within, rounding)
+
+    def _too_soon(self, basis: Basis, values: Vector, mixes: Matrix, limits: Vector, n_starts: int) -> float:
+        """Return how many times too long the start could still be along a missed eigenvector: 1 or less will do."""
+        last = values[len(limits) - 1]
+        margin = max(self.margin * abs(last), limits[-1]) if self.margin < math.inf else math.inf
+        if margin == math.inf:
+            return 0
+        above = (values[: len(limits)] - last) / margin
+        dof = max(n_starts - int(np.count_nonzero((above > 0.5) & (above < _NEAR_THE_CUT))), 1)
+        # A complex point keeps that distance from every Ritz value, and gives a larger bound than last + margin.
+        return basis.hidden(values, mixes, complex(last, margin)) / shortest_gaussian(dof)
 
     def _advance(self, basis: Basis, step: int, least: int, room: int) -> int:
         """Grow the basis until a look at its eigenpairs is worth its cost. Return the vectors' worth of work done."""
@@ -137,6 +165,11 @@ class Search:
             due = basis.used >= least and spent * self.cost >= LOOK_COST * basis.used**3
             if due or not step or basis.used + step > room:
                 return spent
+
+
+def shortest_gaussian(dof: int) -> float:
+    """Return a length that a standard Gaussian vector falls short of with at most the `MISS_CHANCE`."""
+    return math.sqrt(2) * math.exp((math.log(MISS_CHANCE) + math.lgamma(dof / 2 + 1)) / dof)
 
 
 def _closest(values: Vector, errors: Vector, run: int) -> float:

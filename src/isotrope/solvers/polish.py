@@ -21,15 +21,10 @@ from isotrope.passes.products import product
 from isotrope.solvers.graded import graded_pairs
 from isotrope.sources.source import Source
 
-_WHOLE_VECTORS = 4
-
 
 def polished(estimate: Estimate, doubtful: Array, source: Source) -> Estimate:
     """Measure the ``doubtful`` axes of a whole estimate again."""
     frame, rounding = estimate.frame, ROUNDING[FLOAT64]
-    # The weakest of the other axes fill up the vector registers, which is quicker than leaving them part empty.
-    doubtful = doubtful.copy()
-    doubtful[np.flatnonzero(~doubtful)[::-1][: -np.count_nonzero(doubtful) % _WHOLE_VECTORS]] = True
     # A square matrix, once centred, has one more axis, with no variance at all. The weak ones hold some of it too.
     count, varying = len(estimate.axes), frame.squares > 0
     axes = completed(estimate.axes, int(varying.sum()), ~varying)
@@ -65,4 +60,6 @@ def polished(estimate: Estimate, doubtful: Array, source: Source) -> Estimate:
     order = kept[np.argsort(-values[kept], kind="stable")]
     axes = np.vstack([strong + angles @ weak, weak - angles.T @ strong])
     errors = np.append(known_errors[~doubtful], errors)
-    return replace(estimate, eigenvalues=values[order], errors=errors[order], axes=axes[order])
+    values, axes = values[order], axes[order]
+    sketch = estimate.sketch._replace(values=values, vectors=axes)
+    return replace(estimate, eigenvalues=values, errors=errors[order], axes=axes, sketch=sketch)

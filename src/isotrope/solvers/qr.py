@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from isotrope.core.arrays import Matrix
-from isotrope.core.estimate import Estimate, rank_limit, wants_all
+from isotrope.core.estimate import Estimate, Sketch, rank_limit, wants_all
 from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout
 from isotrope.core.request import Request
 from isotrope.core.root import Root, triangle
 from isotrope.passes.root import block_root
 from isotrope.passes.scatter import block_moments
+from isotrope.solvers.check import probes
 from isotrope.solvers.graded import singular_axes
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
@@ -24,6 +25,10 @@ _WELL_CONDITIONED = 1e-5
 
 def solve(source: Source, request: Request) -> Estimate:
     return from_root(source.reduce(block_root, source.layout.width**2), source.layout, request)
+
+
+def factor_cells(n_rows: int, layout: Layout) -> int:
+    return min(n_rows, layout.width) * layout.width
 
 
 def quick_root(block: Block) -> Root:
@@ -52,7 +57,11 @@ def from_root(root: Root, layout: Layout, request: Request) -> Estimate:
 def from_factor(factor: Matrix, frame: Frame, request: Request) -> Estimate:
     """Decompose any rows whose sums of products are the frame's."""
     varying, limit = frame.squares.nonzero()[0], rank_limit(frame, request)
-    values, axes = singular_axes(factor[:, varying], limit, request.invert or wants_all(frame, request))
+    values, axes = singular_axes(
+        factor[:, varying], limit, request.invert or wants_all(frame, request) or frame.is_graded
+    )
     wide = np.zeros((len(values), frame.layout.width))
     wide[:, varying] = axes
-    return Estimate(frame, request, values**2, np.zeros_like(values), wide, whole=True)
+    vectors = probes(frame.layout.width)
+    sketch = Sketch(vectors, vectors @ factor.T @ factor, values**2, wide)
+    return Estimate(frame, request, values**2, np.zeros_like(values), wide, True, sketch)

@@ -1,4 +1,7 @@
-"""From a source to a spectrum: by the chosen route, or through a tally that more rows can join."""
+"""From a source to a spectrum: by the chosen route, or through a tally that more rows can join.
+
+This is the solvers' only exit. Nothing leaves it that has not passed `fault_in`.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,11 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from isotrope.core.arrays import FLOAT64
-from isotrope.core.errors import AccuracyWarning, option
-from isotrope.core.estimate import Estimate
+from isotrope.core.errors import AccuracyError, AccuracyWarning, option
+from isotrope.core.estimate import Bounds, Estimate
 from isotrope.core.layout import Layout
 from isotrope.core.memory import DIRECT_COPIES, fits
 from isotrope.core.moments import Moments
@@ -17,7 +22,8 @@ from isotrope.core.request import Request
 from isotrope.core.root import Tally
 from isotrope.core.spectrum import Spectrum
 from isotrope.passes.scatter import block_moments
-from isotrope.solvers import covariance, gram, krylov, qr
+from isotrope.solvers import covariance, gram, krylov, qr, residual
+from isotrope.solvers.check import fault_in
 from isotrope.solvers.choose import check_one_pass, choose
 from isotrope.sources.source import Source
 
@@ -37,14 +43,33 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, Tally | None]:
         check_one_pass(request)
         tally = gather(source, request)
         return from_tally(tally, source.layout, request), tally
-    costs = source.costs()
+    costs, fault = source.costs(), None
     for route in choose(source.estimated_rows, source.layout, request, costs):
+        if route.solver == "qr" and not fits(DIRECT_COPIES * qr.factor_cells(source.estimated_rows, source.layout)):
+            break
         solver = _DIRECT.get(route.solver) or partial(krylov.solve, costs=costs, budget=route.budget)
+        reason = f"the first answer failed its check ({fault})" if fault else route.reason
         # Weak components may need another pass.
         with source.between_passes() if request.cut.count is request.cut.share is None else nullcontext():
-            if (estimate := solver(source, request)) is not None:
-                return Spectrum.of(estimate, f"{route.solver}: {route.reason}"), estimate.tally
-    raise AssertionError("The last route never hands over.")
+            try:
+                estimate = solver(source, request)
+            except np.linalg.LinAlgError as error:
+                estimate, fault = None, f"LAPACK gave up: {error}"
+            if estimate is not None and not (fault := fault_in(estimate)):
+                left = (
+                    residual.subtracted(estimate)
+                    if estimate.residual_is_sure()
+                    else residual.measured(estimate, source)
+                )
+                return Spectrum.of(estimate, left, f"{route.solver}: {reason}"), estimate.tally
+    raise _failure(fault or "the weakest components were lost, and QR would not fit in memory")
+
+
+def _failure(fault: str) -> AccuracyError:
+    return AccuracyError(
+        f"No solver gave an answer that passed the check: {fault}. "
+        f"Ask for fewer components or, if the columns' units differ, use {option('scale', True)}."
+    )
 
 
 def gather(source: Source, request: Request) -> Tally:
@@ -60,23 +85,40 @@ def gather(source: Source, request: Request) -> Tally:
     return source.reduce(partial(block_moments, careful=True), width**2)
 
 
-def estimate_from(tally: Tally, layout: Layout, request: Request) -> Estimate:
-    return (
-        covariance.from_moments(tally, layout, request)
-        if isinstance(tally, Moments)
-        else qr.from_root(tally, layout, request)
-    )
-
-
-def from_tally(tally: Tally, layout: Layout, request: Request) -> Spectrum:
-    estimate = estimate_from(tally, layout, request)
-    if isinstance(tally, Moments) and not request.invert and estimate.frame.is_graded and not estimate.is_settled():
-        estimate = covariance.from_moments(tally, layout, request, graded=True)
-    if doubtful := int(estimate.doubtful()[: estimate.count].sum()):
+def from_tally(
+    tally: Tally, layout: Layout, request: Request, reason: str = "the rows came in batches", warn: bool = True
+) -> Spectrum:
+    """Decompose rows that cannot be read again. ``warn`` says whether weak components matter to the caller."""
+    estimate = _checked(tally, layout, request)
+    doubtful = np.count_nonzero(estimate.doubtful()[: estimate.count])
+    if warn and (doubtful or not estimate.residual_is_sure()):
+        what = f"{doubtful} weak component(s)" if doubtful else "The variance that was left out"
         warnings.warn(
-            f"{doubtful} weak component(s) may be inexact, and the rows cannot be read again. "
+            f"{what} may be inexact, and the rows cannot be read again. "
             f"Fit all the rows at once, or gather them with {option('solver', 'qr')}.",
             AccuracyWarning,
             stacklevel=2,
         )
-    return Spectrum.of(estimate, f"{'covariance' if isinstance(tally, Moments) else 'qr'}: the rows came in batches")
+    solver = "covariance" if isinstance(tally, Moments) else "qr"
+    return Spectrum.of(estimate, residual.subtracted(estimate), f"{solver}: {reason}")
+
+
+def bounds_from(tally: Tally, layout: Layout, request: Request) -> Bounds:
+    """Return the singular values of a tally, with how well it knows them."""
+    return _checked(tally, layout, request).bounds
+
+
+def _checked(tally: Tally, layout: Layout, request: Request) -> Estimate:
+    if isinstance(tally, Moments):
+        estimate = covariance.from_moments(tally, layout, request)
+        sure = estimate.is_settled() and estimate.residual_is_sure()
+        if not (sure or estimate.whole):
+            estimate = covariance.from_moments(tally, layout, request, whole=True)
+        if (sure or not estimate.frame.is_graded) and not fault_in(estimate):
+            return estimate
+        estimate = covariance.from_moments(tally, layout, request, graded=True)
+    else:
+        estimate = qr.from_root(tally, layout, request)
+    if fault := fault_in(estimate):
+        raise _failure(fault)
+    return estimate

@@ -43,7 +43,7 @@ class Stream(Source):
             raise InputError("An iterator can be read only once, and this job has to read the rows again.")
         seen = 0
         for source in chain([self.first.pop()], self.sources):
-            self.layout = self.layout.join(source.layout, "the first block")
+            self.layout = self.layout.join(source.layout, "the first block", seen, len(source.block))
             start, seen = seen, seen + len(source.block)
             source.block = replace(source.block, numbers=range(start, seen))
             source.n_rows, source.carry = None, self.carry

@@ -1,0 +1,58 @@
+"""What is left of each row once its scores along some axes are taken out, in float64."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from isotrope.core.arrays import FLOAT64, Matrix
+from isotrope.core.frame import Frame
+from isotrope.passes.factor import Factor
+from isotrope.sources.block import Block
+
+
+def project(frame: Frame, axes: Matrix, block: Block, with_residuals: bool = True) -> Iterator[tuple[slice, Any, Any]]:
+    """Yield the scores and the residuals of a few rows at a time, both times the roots of the rows' weights."""
+    affine = frame.map_in(axes.T)
+    rest, bias, vectors = map(block.send, (frame.centre.less(affine.origin), affine.bias, axes))
+    factor = Factor(block, affine.factors[0], None, pad=True)
+    for piece in block.pieces(affine.origin, FLOAT64, block.step(FLOAT64, 512)):
+        lead = 1 if block.weights is None else piece.lead[:, None]
+        scores, residuals = factor.times(piece, None) + lead * bias, None
+        if with_residuals:
+            residuals = piece.dense - lead * rest
+            if frame.scale is not None:
+                residuals /= block.send(frame.scale)
+            residuals -= scores @ vectors
+            if frame.is_graded:  # A long column leaves its rounding along the axes, where it could drown short ones.
+                residuals -= residuals @ vectors.T @ vectors
+        yield piece.rows, scores, residuals
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualSums:
+    """For scores Y, residuals E and probes Z, one a row: the sum of squares of E, Y'Y, Y'E and Z E'E."""
+
+    sum_of_squares: float
+    gram: Matrix
+    cross: Matrix
+    images: Matrix
+
+    @classmethod
+    def of(cls, frame: Frame, axes: Matrix, probes: Matrix, block: Block) -> ResidualSums:
+        total, sent = 0.0, block.send(probes)
+        gram, cross, images = block.zeros(len(axes), len(axes)), block.zeros(*axes.shape), block.zeros(*probes.shape)
+        for _, scores, residuals in project(frame, axes, block):
+            total += float(np.sum(block.column_squares(residuals)))
+            gram += scores.T @ scores
+            cross += scores.T @ residuals
+            images += sent @ residuals.T @ residuals
+        return cls(total, *map(block.fetch, (gram, cross, images)))
+
+    def __add__(self, other: ResidualSums) -> ResidualSums:
+        return ResidualSums(
+            *(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )

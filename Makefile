@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 MNIST := examples/data/train
 
-.PHONY: demo test lint wheel bench gpu
+.PHONY: demo test differential lint wheel bench gpu
 
 demo: .venv/core
 	mkdir -p out
@@ -11,6 +11,9 @@ demo: .venv/core
 
 test: .venv/dev
 	$(BIN)/pytest -q
+
+differential: .venv/dev
+	$(BIN)/python -m tests.differential 20000
 
 lint: .venv/dev
 	$(BIN)/ruff check

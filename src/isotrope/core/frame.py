@@ -111,6 +111,8 @@ class Frame:
         arithmetic = np.where(roundoff >= _FLOAT32_ROUNDOFF, _ARITHMETIC[FLOAT32], _ARITHMETIC[FLOAT64])
         noise = roundoff * np.hypot(self.centre.mean, spread) + arithmetic * spread
         noise *= (self.squares > 0) * math.sqrt(count) * (1 + math.sqrt(self.layout.width / self.height))
+        # Where rows and columns repeat, a decomposition's own errors repeat too, and add up instead of averaging out.
+        noise = np.maximum(noise, _ARITHMETIC[FLOAT64] * np.sqrt(self.squares * np.count_nonzero(self.squares)))
         return noise if self.scale is None else noise / self.scale
 
     def clears_floor(self, value: float) -> bool:

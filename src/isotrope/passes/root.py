@@ -6,7 +6,7 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.moments import Centre
-from isotrope.core.root import Root, triangle
+from isotrope.core.root import Root, leaf_rows, triangle
 from isotrope.passes.limits import FAINT, refuse
 from isotrope.passes.origin import no_moments, origin_of
 from isotrope.sources.block import Block
@@ -19,12 +19,10 @@ def block_root(block: Block) -> Root:
     if not block.count:
         return Root(centre, factor)
     origin = origin_of(block.sample())
-    for piece in block.pieces(origin, FLOAT64, block.step(FLOAT64, 8 * block.width)):
+    for piece in block.pieces(origin, FLOAT64, min(block.step(FLOAT64, 8 * block.width), 2 * leaf_rows(block.width))):
         lead, rows = block.fetch(piece.lead), block.fetch(piece.dense)
         count = len(lead) if block.weights is None else float(block.weights[piece.rows].sum())
         shift: Array = lead @ rows / (count or 1)
-        # The sum above may be long, and is good only to its length times the precision. This one corrects it.
-        shift += lead @ (rows - lead[:, None] * shift) / (count or 1)
         centre, between = centre.join(Centre(count, origin, shift))
         factor = triangle(factor, rows - lead[:, None] * shift, between)
     found = Root(centre, factor)

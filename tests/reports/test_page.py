@@ -12,7 +12,6 @@ from scipy import sparse
 import isotrope as iso
 from isotrope.cli import main
 from isotrope.files import chunk, source
-from isotrope.reports import unusual
 from tests.oracles import EXAMPLES
 
 PENGUINS = [str(EXAMPLES / "penguins.csv"), "--id", "id", "--label", "species", "--drop", "year", "--missing", "drop"]
@@ -44,8 +43,7 @@ def test_ids_labels_and_scores_stay_together_past_dropped_rows(cloud, path):
 
 
 @pytest.mark.parametrize("training", [False, True])
-def test_outliers_are_sought_among_all_the_rows(cloud, path, monkeypatch, training):
-    monkeypatch.setattr(unusual, "_HELD_ROWS", 300)
+def test_outliers_are_sought_among_all_the_rows(cloud, path, training):
     pca = iso.PCA(2).fit(cloud)
     cloud[1234] += 30
     iso.report(pca, iter(np.split(cloud, 10)), path, training=training, max_points=5)

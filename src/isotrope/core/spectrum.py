@@ -42,7 +42,9 @@ def completed(axes: Matrix, count: int, constant: Array) -> Matrix:
         draws = np.random.default_rng(0).standard_normal((mixed, len(free)))
         for _ in range(2):
             draws -= draws @ known.T @ known
-        added[:mixed, free] = np.linalg.qr(draws.T)[0].T
+        # QR magnifies what is left along the known axes by the draws' condition number, so it is taken out once more.
+        draws = np.linalg.qr(draws.T)[0].T
+        added[:mixed, free] = draws - draws @ known.T @ known
     plain = np.arange(mixed, len(added))
     added[plain, np.flatnonzero(constant)[: len(plain)]] = 1
     return np.vstack([axes, added])
@@ -200,11 +202,11 @@ class Spectrum:
         return Bounds.of(np.append(self.values, self.tail) ** 2, errors).beyond_contract(self.frame.layout.dtype)
 
     @property
-    def negligible(self) -> int:
-        """How many axes are null only because they are negligible beside the first."""
-        if not (marked := _negligible(self.frame, self.values)).any():
-            return 0
-        return int(np.count_nonzero(self.values[marked] > self.frame.floor_along(self.axes[marked])))
+    def negligible(self) -> Array:
+        """Marks the axes that are null only because they are negligible beside the first."""
+        if (marked := _negligible(self.frame, self.values) & self.null).any():
+            marked[marked] = self.values[marked] > self.frame.floor_along(self.axes[marked])
+        return marked
 
     def count_for(self, cut: Cut) -> int:
         """Return how many components a count, or a share of the variance, would keep."""
@@ -239,7 +241,7 @@ class Spectrum:
             warnings.warn(note, IsotropeWarning, stacklevel=3)
 
     def _note_on_negligible(self) -> str | None:
-        if not (count := self.negligible):
+        if not (count := np.count_nonzero(self.negligible)):
             return None
         return (
             f"{count:,} direction(s) vary less than 1e-7 times as much as the first, which in float32 counts as null. "

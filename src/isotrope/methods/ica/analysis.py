@@ -130,6 +130,9 @@ class ICAOptions:
         # Where nothing is left out, scaling cannot change the sources, and it keeps units from costing digits.
         scale = self.scale or self.n_components is None or cut.count == width
         spectrum, _ = solve(source, Request(cut, scale=scale, ddof=self.ddof, invert=True, seed=self.random_state))
+        if (faint := spectrum.negligible).any():  # A source in small units is a source all the same.
+            rank = None if spectrum.rank is None else spectrum.rank + int(faint.sum())
+            spectrum = replace(spectrum, null=spectrum.null & ~faint, rank=rank)
         spectrum = without_rounding(spectrum, source)
         if not (found := np.count_nonzero(~spectrum.null)):
             raise InputError(f"No column varies (n_samples={spectrum.frame.centre.rows}), so there are no sources.")

@@ -8,13 +8,11 @@ from tests.devices.stand_in import StandIn
 from tests.torch_settings import reduced
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-needs_mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
 PLACES = [
     "stand-in",
     "stand-in without float64",
-    pytest.param("cuda", marks=needs_cuda),
-    pytest.param("cupy", marks=needs_cuda),
-    pytest.param("mps", marks=needs_mps),
+    *(["cuda", "cupy"] if torch.cuda.is_available() else []),
+    *(["mps"] if torch.backends.mps.is_available() else []),
 ]
 
 

@@ -47,9 +47,9 @@ class ResidualSums:
         gram, cross, images = block.zeros(len(axes), len(axes)), block.zeros(*axes.shape), block.zeros(*probes.shape)
         for _, scores, residuals in project(frame, axes, block):
             total += float(np.sum(block.column_squares(residuals)))
-            gram += scores.T @ scores
-            cross += scores.T @ residuals
-            images += sent @ residuals.T @ residuals
+            block.add_products(gram, scores, scores)
+            block.add_products(cross, scores, residuals)
+            block.add_products(images, residuals @ sent.T, residuals)
         return cls(total, *map(block.fetch, (gram, cross, images)))
 
     def __add__(self, other: ResidualSums) -> ResidualSums:

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from isotrope.core.errors import InputError
 from isotrope.nn import batch_norm_backward, batch_norm_forward
@@ -216,12 +216,37 @@ def test_what_is_saved_can_be_pickled_without_addresses_of_code():
     assert_agree(batch_norm_backward(dy, saved), torchs(x, dy, gamma, beta)[1:], 1e-12)
 
 
-def test_a_batch_that_was_overwritten_is_noticed():
-    x, dy, gamma, beta = problem((64, 100))
-    y, saved = batch_norm_forward(x, gamma, beta)
-    x += y
-    with pytest.raises(InputError, match="changed in place"):
-        batch_norm_backward(dy, saved)
+def edits(x):
+    """Yield the places of an edit to a batch, and their new values."""
+    rng, flat = np.random.default_rng(1), x.ravel()
+    for i in range(x.size) if x.size < 500 else [0, -1, *rng.integers(x.size, size=40)]:
+        pair = [i, (i + rng.integers(1, x.size)) % x.size]
+        yield i, np.nextafter(flat[i], x.dtype.type(np.inf))
+        yield i, rng.choice([np.nan, np.inf, np.finfo(x.dtype).max])
+        yield pair, -flat[pair]
+        if flat[pair[0]] != flat[pair[1]]:
+            yield pair, flat[pair[::-1]]
+    for whole in (-x, 2 * x, x[::-1], np.roll(x, 1, 1), np.roll(x, len(x) // 2, 0), x[[1, 0, *range(2, len(x))]]):
+        yield slice(None), whole.flatten()
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(7, 5), (131, 3), (2, 2, 100), (70, 2100), (40, 30, 49), (24, 3, 2500)])
+def test_no_edit_to_the_batch_gives_a_wrong_gradient(shape, dtype, training):
+    x, dy = np.random.default_rng(0).standard_normal((2, *shape)).astype(dtype)
+    ones, original = np.ones(shape[1]), x.flatten()
+    saved = batch_norm_forward(x, ones, ones, **({} if training else {"mean": ones, "var": ones}))[1]
+    expected = batch_norm_backward(dy, saved)
+    for places, values in edits(x):
+        x.ravel()[places] = values
+        if np.shares_memory(x, saved.flat):
+            with pytest.raises(InputError, match="changed in place"):
+                batch_norm_backward(dy, saved)
+        else:  # A processor that cannot read float16 works on a copy.
+            assert_equal(batch_norm_backward(dy, saved), expected)
+        x.ravel()[places] = original[places]
+    assert_equal(batch_norm_backward(dy, saved), expected)
 
 
 @pytest.mark.parametrize(

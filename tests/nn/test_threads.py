@@ -69,4 +69,4 @@ def test_idle_memory_is_reused_and_bounded():
     held = [new() for _ in range(20)]
     assert len({array.ctypes.data for array in held}) == 20
     del held
-    assert 0 < sum(map(len, buffers._idle)) <= buffers.MOST_BYTES
+    assert 0 < sum(len(block) for _, block in buffers._blocks.values()) <= buffers.MOST_BYTES

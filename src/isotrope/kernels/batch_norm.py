@@ -16,10 +16,10 @@ from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, result_dtype
 from isotrope.kernels import batch_norm_steps as steps
 from isotrope.kernels import pool
 from isotrope.kernels.batch_norm_intrinsics import MOST_LANES, READS_HALVES
-from isotrope.kernels.batch_norm_rows import CENTRE, GAP, OFFSET, SCALE, SUMS, TABLE_ROWS, VARIANCE
+from isotrope.kernels.batch_norm_rows import CENTRE, CHECKSUM, GAP, OFFSET, SCALE, SUMS, TABLE_ROWS, VARIANCE
 from isotrope.kernels.batch_norm_steps import PLAN, PLAN_TYPE
 from isotrope.kernels.batch_norm_team import LARGE_JOB, STEPS, perform, team
-from isotrope.kernels.jit import bare_kernel, kernel
+from isotrope.kernels.jit import bare_kernel
 
 # Values in a tile: enough to hide its set-up. Tiles are as wide as they can be, since memory is quickest read in order.
 TILE = 2**16
@@ -35,8 +35,6 @@ LANE_ROWS = 128
 SET_UP_ROWS = 4
 # Tiles enough to keep the threads evenly busy. Rows are cut only to reach this many.
 ENOUGH_TILES = 32
-# Values of x that are compared between the passes: enough to notice an array that was overwritten, at little cost.
-PROBES = 61
 
 FLOAT16: DType = np.dtype(np.float16)
 _ROWS, _ROW = types.float64[:, ::1], types.float64[::1]
@@ -156,15 +154,6 @@ class Pass:
         return scratch, done, checksum
 
 
-@kernel
-def _checksum(bits: Array) -> Any:
-    total = np.uint64(0)
-    # An odd step does not stay in one channel when their number is even.
-    for i in range(0, len(bits), len(bits) // PROBES | 1):
-        total = total * np.uint64(33) + bits[i]
-    return total
-
-
 @bare_kernel
 def _forward(
     board: Array, threads: int, rounds: Array, plan: Array, table: Array, x: Array, y: Array, count: int, weight: float,
@@ -175,6 +164,7 @@ def _forward(
         table[SCALE, c], scratch[OFFSET, c] = gamma[c], beta[c]
     for c in range(0 if count else len(gamma)):
         table[CENTRE, c], table[GAP, c], table[VARIANCE, c] = mean[c], 0, var[c]
+    scratch[CHECKSUM, 0] = 0
     words = x.ctypes.data, x.ctypes.data, y.ctypes.data, table.ctypes.data, scratch.ctypes.data, plan.ctypes.data
     failed = not perform(board, threads, rounds, words)
     unbiased = weight * (count / (count - 1))
@@ -182,12 +172,14 @@ def _forward(
         scratch[SUMS, c] = new_mean = (1 - weight) * mean[c] + weight * (table[CENTRE, c] + table[GAP, c])
         scratch[SUMS + 1, c] = new_var = (1 - weight) * var[c] + unbiased * table[VARIANCE, c]
         failed |= not (abs(new_mean) < np.inf) & (new_var < np.inf) & (var[c] >= 0)
-    return not failed, _checksum(x)
+    return not failed, np.float64(scratch[CHECKSUM, 0]).view(np.int64)
 
 
 @bare_kernel
 def _backward(
     board: Array, threads: int, rounds: Array, plan: Array, scratch: Array, x: Array, dy: Array, dx: Array, table: Array
 ) -> tuple[bool, int]:
+    scratch[CHECKSUM, 0] = 0
     words = x.ctypes.data, dy.ctypes.data, dx.ctypes.data, table.ctypes.data, scratch.ctypes.data, plan.ctypes.data
-    return perform(board, threads, rounds, words), _checksum(x)
+    done = perform(board, threads, rounds, words)
+    return done, np.float64(scratch[CHECKSUM, 0]).view(np.int64)

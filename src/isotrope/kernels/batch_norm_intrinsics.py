@@ -1,9 +1,10 @@
-"""What batch normalisation needs and Numba has no words for: atomics, calls by address, float16, room on the stack."""
+"""What batch normalisation needs and Numba has no words for: atomics, calls by address, float16, hashes, stack space."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -13,6 +14,8 @@ from isotrope.kernels.lanes import intrinsic
 
 # Lanes in a tile: what keeps their numbers in the nearest cache, and on the stack.
 MOST_LANES = 1024
+# An odd multiplier for each place in a row, so that a hash notices values that have changed places.
+_KEYS = (np.random.default_rng(0).integers(2**31, size=MOST_LANES) | 1).tolist()
 
 # Without an instruction that widens float16, LLVM calls a library that Numba does not link.
 _MACHINE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
@@ -70,6 +73,45 @@ def like(typing: Any, pointer: Any, value: Any) -> Any:
     if value == types.uint16:
         return pointer.dtype(pointer, value), widen
     return pointer.dtype(pointer, pointer.dtype), lambda context, builder, signature, values: values[1]
+
+
+@intrinsic
+def add_word(typing: Any, pointer: Any, index: Any, word: Any) -> Any:
+    """Add atomically to the bits of a float64 cell, as to an integer."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        cell = builder.bitcast(builder.gep(values[0], [values[1]]), values[2].type.as_pointer())
+        return builder.atomic_rmw("add", cell, values[2], "monotonic")
+
+    return types.uint64(pointer, types.int64, types.uint64), build
+
+
+@intrinsic
+def no_hash(typing: Any, pointer: Any) -> Any:
+    """Return a zero of the type in which `hashed` sums the values that a pointer points to."""
+    word = types.uint64 if pointer.dtype == types.float64 else types.uint32
+    return word(pointer), lambda context, builder, signature, values: context.get_constant(word, 0)
+
+
+@intrinsic
+def hashed(typing: Any, total: Any, value: Any, place: Any) -> Any:
+    """Add a value's bits times its place's key to a total. In Numba, the integers would be widened to 64 bits.
+
+    The high half of the bits is first folded onto the low half, or any two changes of sign would cancel. Both steps
+    can be undone, so a different value always gives a different total.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        keys = builder.module.globals.get("hash_keys")
+        if keys is None:
+            keys = cgutils.global_constant(builder, "hash_keys", ir.ArrayType(ir.IntType(32), MOST_LANES)(_KEYS))
+            keys.align = 64  # Loads that straddle cache lines slow the pass by several percent.
+        word, key = values[0].type, builder.load(builder.gep(keys, [values[2].type(0), values[2]]))
+        bits = builder.zext(builder.bitcast(values[1], ir.IntType(value.bitwidth)), word)
+        folded = builder.xor(bits, builder.lshr(bits, word(word.width // 2)))
+        return builder.add(values[0], builder.mul(folded, builder.zext(key, word)))
+
+    return total(total, value, types.int64), build
 
 
 @intrinsic

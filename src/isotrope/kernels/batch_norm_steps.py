@@ -5,6 +5,9 @@ matrix, and each of its columns, a lane, carries its channel's numbers.
 
 Every step takes pointers to x, dy, the output, the table, the scratch and the plan. Its types choose what is compiled:
 where ``dy`` is None only the forward branch is, and a step works in the precision of ``out``.
+
+The steps that write also take a checksum of x, while its values are in registers anyway. Both passes write in the
+same order, so their checksums agree unless x has changed.
 """
 
 from __future__ import annotations
@@ -14,8 +17,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numba import from_dtype
 
-from isotrope.kernels.batch_norm_intrinsics import like, stack_lanes
-from isotrope.kernels.batch_norm_rows import CENTRE, GAP, INVERSE_SD, OFFSET, SCALE, SLOPE, SUMS, VARIANCE
+from isotrope.kernels.batch_norm_intrinsics import MOST_LANES, add_word, hashed, like, no_hash, stack_lanes
+from isotrope.kernels.batch_norm_rows import CENTRE, CHECKSUM, GAP, INVERSE_SD, OFFSET, SCALE, SLOPE, SUMS, VARIANCE
 from isotrope.kernels.jit import kernel
 
 Pointer: TypeAlias = Any
@@ -66,6 +69,13 @@ def _output(x: Pointer, dy: Pointer, out: Pointer, i: int, coefficients: tuple[A
     if dy is None:
         return deviation * scale + offset
     return (deviation * inverse * slope + (like(out, dy[i]) + offset)) * scale
+
+
+@kernel
+def _chained(checksum: Any, row_hash: Any) -> Any:
+    """Take a row into a checksum, by a multiply and a shift that lose no bits, and that make the rows' order count."""
+    mixed = (np.uint64(checksum) ^ np.uint64(row_hash)) * np.uint64(0x9E3779B97F4A7C15)
+    return mixed ^ (mixed >> np.uint64(32))
 
 
 @kernel
@@ -221,14 +231,22 @@ def write_runs(x: Pointer, dy: Pointer, out: Pointer, table: Pointer, scratch: P
     block, first, band, corner = _tile(plan, task)
     d, run = plan.channels, plan.run
     poison = zero = like(out, 0)
+    checksum = _chained(task, 0)
     for row in range(corner, _end(plan, block), d * run):
         for c in range(first, first + band):
             centre, scale = like(out, table[CENTRE * d + c]), like(out, table[SCALE * d + c])
             offset, inverse = like(out, scratch[OFFSET * d + c]), like(out, table[INVERSE_SD * d + c])
             slope, start = like(out, scratch[SLOPE * d + c]), row + (c - first) * run
-            for k in range(run):
-                out[start + k] = value = _output(x, dy, out, start + k, (centre, scale, offset, inverse, slope))
-                poison += value * zero
+            stop = start + run
+            while start < stop:
+                row_hash = no_hash(x)
+                for k in range(min(MOST_LANES, stop - start)):
+                    row_hash = hashed(row_hash, x[start + k], k)
+                    out[start + k] = value = _output(x, dy, out, start + k, (centre, scale, offset, inverse, slope))
+                    poison += value * zero
+                checksum = _chained(checksum, row_hash)
+                start += MOST_LANES
+    add_word(scratch, CHECKSUM * d, checksum)
     return poison == 0
 
 
@@ -245,16 +263,24 @@ def write_lanes(x: Pointer, dy: Pointer, out: Pointer, table: Pointer, scratch: 
         inverse = _spread(table, INVERSE_SD * d + first, band, stack_lanes(out), plan)
         slope = _spread(scratch, SLOPE * d + first, band, stack_lanes(out), plan)
     poison = more_poison = zero = like(out, 0)
+    checksum = _chained(task, 0)
     # Two rows share each load of the coefficients. They lie far apart, so that each half of the tile is read in order.
     gap = ((end - start - width) // pitch + 1) // 2 * pitch
     for row in range(start, start + gap, pitch):
+        row_hash = other_hash = no_hash(x)
         for j in range(width):
+            row_hash, other_hash = hashed(row_hash, x[row + j], j), hashed(other_hash, x[row + gap + j], j)
             coefficients = centre[j], scale[j], offset[j], inverse[j], slope[j]
             value, other = _output(x, dy, out, row + j, coefficients), _output(x, dy, out, row + gap + j, coefficients)
             out[row + j], out[row + gap + j] = value, other
             poison, more_poison = poison + value * zero, more_poison + other * zero
+        checksum = _chained(_chained(checksum, row_hash), other_hash)
     for row in range(start + 2 * gap, end, pitch):
+        row_hash = no_hash(x)
         for j in range(min(width, end - row)):
+            row_hash = hashed(row_hash, x[row + j], j)
             out[row + j] = value = _output(x, dy, out, row + j, (centre[j], scale[j], offset[j], inverse[j], slope[j]))
             poison += value * zero
+        checksum = _chained(checksum, row_hash)
+    add_word(scratch, CHECKSUM * d, checksum)
     return poison + more_poison == 0

@@ -83,14 +83,15 @@ def _help(board: Array, seat: int) -> None:
 
 @kernel
 def perform(board: Array, threads: int, rounds: Array, words: tuple[Any, ...]) -> bool:
-    """Run the rounds in order on the steps' pointers, alone if the board is taken. Return whether all succeeded."""
+    """Run all the rounds in order on the steps' pointers, alone if the board is taken. Say whether all succeeded."""
     if threads == 1 or swap(board, _OWNED, 1):
+        succeeded = True
         for row in range(len(rounds)):
             for task in range(rounds[row, 0]):
                 for step in range(1, 1 + STEPS):
                     if rounds[row, step] and not call(rounds[row, step], *words, task):
-                        return False
-        return True
+                        succeeded = False
+        return succeeded
     board[_THREADS], board[_FAILED] = threads, 0
     for word in range(WORDS):
         board[_ARGUMENTS + word] = words[word]

@@ -9,7 +9,6 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from math import prod
 from typing import Any
@@ -20,47 +19,44 @@ from isotrope.core.arrays import Array, DType
 
 # Below this many bytes, allocators keep freed blocks themselves.
 SMALLEST = 2**17
-# The most bytes, and blocks, that are held while idle.
-MOST_BYTES, MOST_BLOCKS = 2**26, 32
+# The most bytes, and blocks, that are kept track of, in use or not. Older ones are freed along with their arrays.
+MOST_BYTES, MOST_BLOCKS = 2**27, 64
 # A load waits for any recent store to the same place in another page. Large inputs start just inside a page, so blocks
 # start halfway through one.
 PAGE = 4096
 
-# A block is a ctypes array, which NumPy can build on, and which equals only itself. Blocks come back in whichever
-# thread drops the last reference, at any moment, so only atomic operations are used on these two.
-_idle: list[Any] = []
-_lent: dict[int, tuple[weakref.ref[Array], Any]] = {}
+# Each block, oldest first, with a weak reference to the array that is built on it, and by that reference's id. A block
+# is a ctypes array, and is free once the reference is dead. The references have no callbacks, since Python drops a
+# KeyboardInterrupt that arrives in one. Threads share this, so only atomic operations are used on it.
+_blocks: dict[int, tuple[weakref.ref[Array], Any]] = {}
 
 
 def _take(size: int) -> Any:
-    for block in _idle[::-1]:
-        if len(block) == size:
-            try:
-                _idle.remove(block)
-            except ValueError:  # Another thread was first.
-                continue
+    known = list(_blocks.values())
+    for watcher, block in reversed(known):
+        if len(block) == size and watcher() is None and _blocks.pop(id(watcher), None):
             return block
+    kept = size
+    for count, (watcher, block) in enumerate(reversed(known), 2):
+        kept += len(block)
+        if kept > MOST_BYTES or count > MOST_BLOCKS:
+            _blocks.pop(id(watcher), None)
     spare = np.empty(size + PAGE, np.uint8)
     return (ctypes.c_char * size).from_buffer(spare.data, (PAGE // 2 - spare.ctypes.data) % PAGE)
-
-
-def _give_back(watcher: weakref.ref[Array]) -> None:
-    _idle.append(_lent.pop(id(watcher))[1])
-    while len(_idle) > MOST_BLOCKS or sum(map(len, _idle)) > MOST_BYTES:
-        with suppress(IndexError):
-            del _idle[0]
 
 
 def _borrow(size: int, shape: tuple[int, ...], dtype: DType) -> Array:
     block = _take(size)
     # Every view of this array keeps it alive, since what lies under it is not an array.
     array = np.ndarray(shape, dtype, block)
-    watcher = weakref.ref(array, _give_back)
-    _lent[id(watcher)] = watcher, block
+    watcher = weakref.ref(array)
+    _blocks[id(watcher)] = watcher, block
     return array
 
 
 def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
     """Return a function that makes uninitialised arrays."""
     size = prod(shape) * dtype.itemsize
-    return partial(_borrow, size, shape, dtype) if SMALLEST <= size <= MOST_BYTES else partial(np.empty, shape, dtype)
+    return (
+        partial(_borrow, size, shape, dtype) if SMALLEST <= size <= MOST_BYTES // 2 else partial(np.empty, shape, dtype)
+    )

@@ -19,7 +19,7 @@ from isotrope.kernels.batch_norm_intrinsics import MOST_LANES, READS_HALVES
 from isotrope.kernels.batch_norm_rows import CENTRE, CHECKSUM, GAP, OFFSET, SCALE, SUMS, TABLE_ROWS, VARIANCE
 from isotrope.kernels.batch_norm_steps import PLAN, PLAN_TYPE
 from isotrope.kernels.batch_norm_team import LARGE_JOB, STEPS, perform, team
-from isotrope.kernels.jit import bare_kernel
+from isotrope.kernels.jit import bare_kernel, compile_for
 
 # Values in a tile: enough to hide its set-up. Tiles are as wide as they can be, since memory is quickest read in order.
 TILE = 2**16
@@ -82,7 +82,7 @@ def _address(step: Any, *dtypes: DType | None) -> int:
         for dtype in (*dtypes, FLOAT64, FLOAT64)
     )
     arguments = (*pointers, PLAN_TYPE, types.int64)
-    step.compile(types.int64(*arguments))
+    compile_for(step, types.int64(*arguments))
     return types.CompileResultWAP(step.overloads[arguments]).__wrapper_address__()
 
 
@@ -93,7 +93,9 @@ def _entry(function: Any, batches: tuple[DType, ...], rest: tuple[Any, ...]) -> 
     Numba's checks would cost as much as the pass over a small batch does.
     """
     bits = (from_dtype(np.dtype(f"u{dtype.itemsize}"))[::1] for dtype in batches)
-    return function.compile((types.int64[::1], types.int64, types.int64[:, ::1], types.int64[::1], _ROWS, *bits, *rest))
+    return compile_for(
+        function, (types.int64[::1], types.int64, types.int64[:, ::1], types.int64[::1], _ROWS, *bits, *rest)
+    )
 
 
 class Pass:
@@ -158,7 +160,7 @@ class Pass:
 def _forward(
     board: Array, threads: int, rounds: Array, plan: Array, table: Array, x: Array, y: Array, count: int, weight: float,
     gamma: Array, beta: Array, mean: Array, var: Array,
-) -> tuple[bool, int]:  # fmt: skip
+) -> tuple[bool, Any]:  # fmt: skip
     scratch = table[TABLE_ROWS:]
     for c in range(len(gamma)):
         table[SCALE, c], scratch[OFFSET, c] = gamma[c], beta[c]
@@ -178,7 +180,7 @@ def _forward(
 @bare_kernel
 def _backward(
     board: Array, threads: int, rounds: Array, plan: Array, scratch: Array, x: Array, dy: Array, dx: Array, table: Array
-) -> tuple[bool, int]:
+) -> tuple[bool, Any]:
     scratch[CHECKSUM, 0] = 0
     words = x.ctypes.data, dy.ctypes.data, dx.ctypes.data, table.ctypes.data, scratch.ctypes.data, plan.ctypes.data
     done = perform(board, threads, rounds, words)

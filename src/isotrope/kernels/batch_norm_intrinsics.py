@@ -1,4 +1,4 @@
-"""What batch normalisation needs and Numba has no words for: atomics, calls by address, float16, hashes, stack space."""
+"""What batch normalisation needs and Numba has no words for: atomics, calls by address, float16, hashes, the stack."""
 
 from __future__ import annotations
 

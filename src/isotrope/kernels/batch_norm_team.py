@@ -22,7 +22,7 @@ from numba import types
 from isotrope.core.arrays import Array
 from isotrope.kernels import pool
 from isotrope.kernels.batch_norm_intrinsics import add, call, read, swap
-from isotrope.kernels.jit import kernel
+from isotrope.kernels.jit import compile_for, kernel
 
 # Looks at the board before a helper leaves: well under a millisecond, but enough to span the Python between calls.
 PATIENCE = 1000
@@ -137,7 +137,7 @@ class Team:
     def _send(self, seat: int) -> None:
         if not self.helpers:
             # The caller compiles: a fork while a helper held Numba's lock would leave the child stuck.
-            _help.compile((types.int64[::1], types.int64))  # type: ignore[attr-defined]
+            compile_for(_help, (types.int64[::1], types.int64))
         self.helpers[seat] = pool.submit(lambda seat: _help(self.board, seat), seat)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import signal
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -37,6 +39,24 @@ def kernel(function: Function, **options: Any) -> Function:
         return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
     except RuntimeError:  # No folder is writable.
         return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+
+
+def compile_for(function: Any, signature: Any) -> Any:
+    """Compile a kernel for these types now, and return its entry point. Ctrl-C takes effect once that is done.
+
+    Python drops a KeyboardInterrupt that arrives in a finaliser or a C callback, and the compiler runs many of both.
+    """
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        return function.compile(signature)
+    arrived: list[int] = []
+    try:
+        signal.signal(signal.SIGINT, lambda number, frame: arrived.append(number))
+        return function.compile(signature)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(signal.SIGINT, None)
 
 
 def bare_kernel(function: Function) -> Function:

@@ -34,7 +34,7 @@ _blocks: dict[int, tuple[weakref.ref[Array], Any]] = {}
 def _take(size: int) -> Any:
     known = list(_blocks.values())
     for watcher, block in reversed(known):
-        if len(block) == size and watcher() is None and _blocks.pop(id(watcher), None):
+        if len(block) == size and watcher() is None and _blocks.pop(id(watcher), None) is not None:
             return block
     kept = size
     for count, (watcher, block) in enumerate(reversed(known), 2):

@@ -66,6 +66,8 @@ class StandIn(ExitStack):
         How often the host would have waited for the device.
     multiply_adds : dict
         Of matrix products, by dtype.
+    longest_sum : int
+        The most float32 terms in one entry of a product or a sum, which a GPU may add one after another.
     operations : list of str
         All that ran on the device.
     """
@@ -78,7 +80,7 @@ class StandIn(ExitStack):
         self.reset()
 
     def reset(self):
-        self.bytes_in = self.bytes_out = self.syncs = 0
+        self.bytes_in = self.bytes_out = self.syncs = self.longest_sum = 0
         self.multiply_adds = {torch.float32: 0, torch.float64: 0}
         self.operations = []
 
@@ -112,6 +114,9 @@ class StandIn(ExitStack):
         if kind in _PRODUCTS:
             held[-2:] = self._factors(*held[-2:])
         result = func(*held, **options)
+        if kind in _PRODUCTS | {aten.mv, aten.sum} and result.dtype == torch.float32 and result.numel():
+            terms = held[0].numel() // result.numel() if kind is aten.sum else held[-2].shape[-1]
+            self.longest_sum = max(self.longest_sum, terms)
         given = {id(getattr(tensor, "held", tensor)): tensor for tensor in tensors} if func._schema.is_mutable else {}
 
         def placed(tensor):

@@ -45,6 +45,11 @@ def test_other_types_meet_the_contract(dtype, put, small_pieces):
     assert_allclose(to_host(fitted.transform(put(rows))), deviations @ fitted.components_.T, atol=1e-4)
 
 
+def test_a_great_many_runs_add_up(put):
+    rows = make("two values", 70 * 64 * 256 + 300, 4)
+    assert_contract(iso.PCA().fit(put(rows)).singular_values_, exact_svd(rows)[0], rows.dtype)
+
+
 def test_a_large_eigenproblem_gives_the_exact_axes(put):
     rows = make("ordinary", 2000, 400)
     fitted, (values, axes) = iso.PCA(20).fit(put(rows)), exact_svd(rows)

@@ -36,6 +36,7 @@ def test_it_counts_copies_waits_and_products():
         assert product.trace().item() > 0
         assert_close(product.cpu(), ROWS.T @ ROWS)
     assert (gpu.bytes_in, gpu.bytes_out, gpu.syncs, gpu.multiply_adds[torch.float32]) == (800, 64, 2, 800)
+    assert gpu.longest_sum == 50
 
 
 def test_it_obeys_the_tf32_switch():

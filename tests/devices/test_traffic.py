@@ -34,8 +34,9 @@ def counted(job, rows, float64=True):
     ],
     ids=["pca", "krylov", "drop", "shrinkage", "ica", "cov"],
 )
-def test_tall_rows_are_not_copied(job, rows):
+def test_tall_rows_are_not_copied_and_are_summed_in_short_runs(job, rows):
     gpu = counted(job, rows)
+    assert gpu.longest_sum <= 256
     assert gpu.bytes_out < rows.nbytes / 5
     assert gpu.bytes_in < rows.nbytes / 3
 

@@ -28,9 +28,9 @@ from isotrope.sources.split import Split
 _PIECE_BYTES = 2**28
 # Each part's summary is merged on the host, so rows that are on the device already go in parts of several pieces.
 _PIECES_A_PART = 4
-# cuBLAS adds a product's terms one after another, however many there are. ROUNDING holds for runs of this many, which
-# is about where a CPU's BLAS cuts them.
-_RUN = 256
+# A GPU may add a product's terms one after another, however many there are. ROUNDING holds for sums cut about as a
+# CPU's BLAS cuts them: into runs of this many rows, whose results are added in groups of this many.
+_RUN, _GROUP = 256, 64
 # A symmetric product is taken in panels of this many columns, from the diagonal on, which saves nearly half the work.
 _PANEL = 256
 
@@ -149,8 +149,17 @@ def _product_in_runs(left: Any, right: Any) -> Any:
     if not runs:
         return left.T @ right
     lefts, rights = (side[spare:].reshape(runs, _RUN, side.shape[1]) for side in (left, right))
-    product = (lefts.swapaxes(1, 2) @ rights).sum(0)
+    product = _sum_in_groups(lefts.swapaxes(1, 2) @ rights)
     return product + left[:spare].T @ right[:spare] if spare else product
+
+
+def _sum_in_groups(terms: Any) -> Any:
+    while len(terms) > _GROUP:
+        groups, spare = divmod(len(terms), _GROUP)
+        rest, terms = terms[:spare], terms[spare:].reshape(groups, _GROUP, *terms.shape[1:]).sum(1)
+        if spare:
+            terms[0] += rest.sum(0)
+    return terms.sum(0)
 
 
 def on_device(block: Block, device: Device) -> DeviceBlock:

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from isotrope.sources.source import Source
 from tests.oracles import DATA, EXAMPLES, make_cloud
+from tests.stores import AS_FOR_LARGE_DATA
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,12 +35,4 @@ def expected():
 def any_size(request, monkeypatch):
     """Run a test twice: the second time with the threads, float32 passes and compiled loops of a large job."""
     if request.param == "as for large data":
-        monkeypatch.setattr("isotrope.sources.split._LIBRARY_SAVING", -np.inf)
-        monkeypatch.setattr("isotrope.sources.source._WORK_A_THREAD", 1)
-        monkeypatch.setattr("isotrope.passes.limits.SMALL_JOB", 0)
-        monkeypatch.setattr("isotrope.passes.scatter.SMALL_JOB", 0)
-        monkeypatch.setattr("isotrope.solvers.covariance.SMALL_JOB", 0)
-        monkeypatch.setattr("isotrope.passes.scatter.FEW_CELLS", 0)
-        monkeypatch.setattr("isotrope.passes.variances.FEW_CELLS", 0)
-        monkeypatch.setattr("isotrope.sources.table._SMALL_TABLE", 0)
-        monkeypatch.setattr("isotrope.api.statistics.FEW_CELLS", 0)
+        monkeypatch.setattr(Source, "planner", AS_FOR_LARGE_DATA)

@@ -11,8 +11,10 @@ import polars as pl
 import scipy.sparse
 import torch
 
-from isotrope.files.inputs import source_of
+from isotrope.compute.plan import Planner
+from isotrope.inputs import source_of
 
+AS_FOR_LARGE_DATA = Planner(loading=-np.inf, thread_work=1, small_job=0, few_cells=0)
 _FOLDER = tempfile.TemporaryDirectory()
 
 

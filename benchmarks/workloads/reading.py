@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks.data import synthetic
 from benchmarks.registry import Contest, workload
-from isotrope.files.chunk import Chunk
 from isotrope.files.dataset import open_dataset
 from isotrope.files.writers import write_rows
+from isotrope.sources.block import Block
 
 
 @workload("25", "Read a 200 MB CSV file, 260,000 x 64, in blocks", floor=1 / 1.3)
@@ -31,7 +31,7 @@ def reading(n, d, block_size):
     folder = tempfile.TemporaryDirectory()
     path = Path(folder.name, "rows.csv")
     rows = synthetic(n, d)
-    write_rows(path, [Chunk(rows)], [f"x{at}" for at in range(rows.shape[1])])
+    write_rows(path, [Block.of(rows)], [f"x{at}" for at in range(rows.shape[1])])
 
     def ours():
         return sum(len(chunk) for chunk in open_dataset([path]).chunks())

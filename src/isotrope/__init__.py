@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from isotrope.api.report import report as report
     from isotrope.api.saving import load as load
     from isotrope.api.saving import save as save
+    from isotrope.api.statistics import Moments as Moments
     from isotrope.api.statistics import corr as corr
     from isotrope.api.statistics import cov as cov
     from isotrope.api.statistics import var as var
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from isotrope.core.errors import AccuracyWarning as AccuracyWarning
     from isotrope.core.errors import InputError as InputError
     from isotrope.core.errors import IsotropeWarning as IsotropeWarning
-    from isotrope.core.moments import Moments as Moments
     from isotrope.estimators.factors import FactorAnalysis as FactorAnalysis
     from isotrope.estimators.ica import ICA as ICA
     from isotrope.estimators.pca import PCA as PCA
@@ -33,7 +33,7 @@ _HOMES = {
     "var": "api.statistics",
     "cov": "api.statistics",
     "corr": "api.statistics",
-    "Moments": "core.moments",
+    "Moments": "api.statistics",
     "PCA": "estimators.pca",
     "Whitening": "estimators.whitening",
     "FactorAnalysis": "estimators.factors",

@@ -16,7 +16,7 @@ from sklearn.preprocessing import normalize
 
 import isotrope as iso
 from isotrope.cli import main
-from isotrope.files import chunk, source
+from isotrope.files import dataset, reader
 from tests.models import NEW, ROWS, gappy
 
 
@@ -153,8 +153,8 @@ def test_the_advice_about_empty_cells_can_be_followed():
 
 
 def test_a_long_file_streams_and_keeps_its_precision(monkeypatch):
-    monkeypatch.setattr(source, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(chunk, "CHUNK_BYTES", 500)
+    monkeypatch.setattr(dataset, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(reader, "CHUNK_BYTES", 500)
     np.save("long.npy", ROWS.astype("float32"))
     assert "120 x 3" in run("apply pca.npz long.npy -o out.npy --l2").stderr
     expected = normalize(iso.load("pca.npz").transform(ROWS)).astype("float32")

@@ -70,8 +70,8 @@ def test_json_and_scores_match_r(expected, tmp_path):
 
 
 def test_a_file_too_large_to_keep_streams_with_progress(cloud, tmp_path, monkeypatch):
-    monkeypatch.setattr("isotrope.files.source._KEPT_BYTES", 0)
-    monkeypatch.setattr("isotrope.files.chunk.CHUNK_BYTES", 4000)
+    monkeypatch.setattr("isotrope.files.dataset._KEPT_BYTES", 0)
+    monkeypatch.setattr("isotrope.files.reader.CHUNK_BYTES", 4000)
     monkeypatch.setattr("isotrope.cli.console._QUIET_SECONDS", 0)
     np.save(tmp_path / "rows.npy", cloud)
     result = isotrope("pca", tmp_path / "rows.npy", "-k", "3", "-o", tmp_path / "scores.npy", "--json")

@@ -10,9 +10,9 @@ import torch
 from numpy.testing import assert_allclose
 
 import isotrope as iso
-from isotrope.passes.scatter import block_moments
+from isotrope.inputs import source_of
+from isotrope.passes.moments import block_moments
 from isotrope.sources.device import to_host
-from isotrope.sources.open import as_source
 from tests.devices.conftest import needs_cuda
 from tests.devices.structured import STRUCTURED, mixed
 from tests.oracles import assert_contract, assert_same_axes, centred, exact_svd, with_spreads
@@ -184,7 +184,7 @@ def test_the_rounding_estimate_holds_on_a_real_card(name, n, d, dtype):
     deviations = centred(rows)
     exact = sum((run.T @ run).astype(np.longdouble) for run in np.split(deviations, n // 128))
     for given in (torch.tensor(rows, device="cuda"), *([cupy.asarray(rows)] if (cupy := _cupy()) else [])):
-        found = as_source(given).reduce(block_moments)
+        found = source_of(given).reduce(block_moments)
         assert (np.abs(found.scatter - exact) <= np.sqrt(np.outer(found.noise, found.noise))).all()
 
 

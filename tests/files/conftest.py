@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from isotrope.files import chunk, lines
+from isotrope.files import lines, reader
 from isotrope.files.dataset import open_dataset
 from isotrope.files.options import ReadOptions
 from isotrope.files.tables import text
@@ -16,7 +16,7 @@ class Read:
         self.values = np.vstack([part.values for part in self.chunks])
         self.ids = [cell for part in self.chunks for cell in part.ids or ()]
         self.labels = [cell for part in self.chunks for cell in part.labels or ()]
-        self.rows = [int(row) for part in self.chunks for row in part.row_numbers]
+        self.rows = [int(row) for part in self.chunks for row in part.numbers]
         self.names = self.dataset.names
         self.notes = " ".join(self.dataset.notes)
 
@@ -43,7 +43,7 @@ def saved(tmp_path_factory):
 def small_blocks():
     """Shrink the blocks for a whole module, so that a short file takes the way of a long one."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(chunk, "CHUNK_BYTES", 700)
+        patch.setattr(reader, "CHUNK_BYTES", 700)
         patch.setattr(lines, "CHUNK_BYTES", 700)
         patch.setattr(lines, "TAIL_BYTES", 100)
         patch.setattr(lines, "HEAD_BYTES", 1024)

@@ -69,7 +69,7 @@ def test_a_change_stops_this_pass_and_the_next(kind, change, tmp_path):
 
 def test_a_file_replaced_between_the_fit_and_the_scores_leaves_no_output(tmp_path, monkeypatch):
     path = saved_long_ago(tmp_path / "rows.npy", FORMATS["npy"](ROWS))
-    monkeypatch.setattr("isotrope.files.source._KEPT_BYTES", 0)
+    monkeypatch.setattr("isotrope.files.dataset._KEPT_BYTES", 0)
     # The notes are printed after the fit.
     monkeypatch.setattr("isotrope.cli.fitting.note", lambda *_: CHANGES["replaced"](path, FORMATS["npy"](ROWS + 1)))
     monkeypatch.chdir(tmp_path)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from isotrope.core.errors import InputError
-from isotrope.files.limits import MAX_LINE_BYTES, MAX_TABLE_COLUMNS
+from isotrope.files.reader import MAX_LINE_BYTES, MAX_TABLE_COLUMNS
 
 CELLS = [
     "",

@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 
 from isotrope.core.errors import InputError
 from isotrope.files.atomic import atomic
-from isotrope.files.chunk import Chunk
 from isotrope.files.writers import check_writable, write_rows
+from isotrope.sources.block import Block
 
 LOADERS = {
     "npy": np.load,
@@ -27,14 +27,14 @@ TEXTS = ["=1+1", "+A1", "-2+3", "@x", " =x", "007", "-1", "-", 'a,"b"\nc', "喙"
 @given(values=arrays("f4", (5, 2)) | arrays("f8", (5, 2)))
 def test_numbers_round_trip(suffix, values, saved):
     path = saved("", f"out.{suffix}")
-    chunks = [Chunk(values[:2]), Chunk(values[:0]), Chunk(np.asfortranarray(values[2:]))]
+    chunks = [Block.of(values[:2]), Block.of(values[:0]), Block.of(np.asfortranarray(values[2:]))]
     assert write_rows(path, iter(chunks), ["a", "b"]) == 5
     assert_array_equal(LOADERS[suffix](path).astype(values.dtype), values)
 
 
 def test_threads_write_rows_in_order(tmp_path):
     values, ids = np.random.default_rng(0).random((30_000, 5)), [f"é{at}" for at in range(30_000)]
-    write_rows(tmp_path / "out.csv", [Chunk(values, ids)], list("abcde"), "id")
+    write_rows(tmp_path / "out.csv", [Block.of(values, ids)], list("abcde"), "id")
     with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as stream:
         _, *rows = csv.reader(stream)
     assert [row[0] for row in rows] == ids
@@ -42,7 +42,7 @@ def test_threads_write_rows_in_order(tmp_path):
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
-    write_rows(tmp_path / "out.csv", [Chunk(np.ones((10, 1)), TEXTS, TEXTS)], ["=x"], "id", "@label")
+    write_rows(tmp_path / "out.csv", [Block.of(np.ones((10, 1)), TEXTS, TEXTS)], ["=x"], "id", "@label")
     with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as stream:
         header, *rows = csv.reader(stream)
     assert header == ["id", "'@label", "'=x"]
@@ -50,12 +50,12 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
 
 
 def test_parquet_keeps_text_as_typed(tmp_path):
-    write_rows(tmp_path / "out.parquet", [Chunk(np.ones((10, 1)), labels=TEXTS)], ["x"], label_name="kind")
+    write_rows(tmp_path / "out.parquet", [Block.of(np.ones((10, 1)), labels=TEXTS)], ["x"], label_name="kind")
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pydict() == {"kind": TEXTS, "x": [1] * 10}
 
 
 def test_standard_output(capfd):
-    write_rows("-", [Chunk(np.array([[1.5, -2]]), ["r"])], ["a", "b"], "id")
+    write_rows("-", [Block.of(np.array([[1.5, -2]]), ["r"])], ["a", "b"], "id")
     assert capfd.readouterr().out == 'id,a,b\n"r",1.5,-2\n'
 
 
@@ -70,7 +70,7 @@ def test_no_rows_make_an_empty_array(tmp_path):
 )
 def test_a_failure_leaves_the_old_file_alone(suffix, failure, raised, tmp_path):
     def chunks():
-        yield Chunk(np.ones((3, 1)))
+        yield Block.of(np.ones((3, 1)))
         raise failure
 
     path = tmp_path / f"out.{suffix}"

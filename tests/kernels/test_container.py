@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import isotrope as iso
-from isotrope.core import container, memory
+from isotrope.core import resources
 from isotrope.kernels import pool
 
 NO_LIMIT = math.inf
@@ -48,21 +48,21 @@ def contained(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
 
-    monkeypatch.setattr(container, "_ROOT", tmp_path)
-    memory.memory_bytes.cache_clear()
+    monkeypatch.setattr(resources, "_ROOT", tmp_path)
+    resources.memory_bytes.cache_clear()
     yield write
-    memory.memory_bytes.cache_clear()
+    resources.memory_bytes.cache_clear()
 
 
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_limits_are_read(system, contained):
     groups, files, *limits = SYSTEMS[system]
     contained(groups, files)
-    assert [container.memory_limit(), container.cpu_limit()] == limits
+    assert [resources.memory_limit(), resources.cpu_limit()] == limits
 
 
 def test_a_system_without_control_groups_has_no_limits(contained):
-    assert container.memory_limit() == container.cpu_limit() == NO_LIMIT
+    assert resources.memory_limit() == resources.cpu_limit() == NO_LIMIT
 
 
 @pytest.mark.skipif(not hasattr(os, "sysconf"), reason="there are no control groups")

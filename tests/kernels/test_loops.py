@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from isotrope.compute.plan import Split
+from isotrope.inputs import hold
 from isotrope.kernels import narrow, thin
 from isotrope.sources.buffers import frozen
-from isotrope.sources.open import hold
-from isotrope.sources.split import Split
 
 dtypes = st.sampled_from([np.dtype("float32"), np.dtype("float64")])
 widths = st.integers(1, 900) | st.sampled_from([512, 4096, 4101])

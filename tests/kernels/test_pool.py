@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import isotrope as iso
+from isotrope.compute.plan import Planner
 from isotrope.kernels import pool, workers
 
 
@@ -105,7 +106,7 @@ def test_any_thread_can_limit_blas():
 
 @pytest.mark.usefixtures("two_threads")
 def test_ctrl_c_at_any_call_in_the_pool_arrives_and_restores_the_limits(monkeypatch):
-    monkeypatch.setattr("isotrope.sources.source._WORK_A_THREAD", 1)
+    monkeypatch.setattr("isotrope.sources.source.Source.planner", Planner(thread_work=1))
     rows = np.random.default_rng(0).standard_normal((4200, 16))
     expected, before = iso.PCA().fit_transform(rows), limits()
 

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import isotrope as iso
 from isotrope.cli import main
-from isotrope.files import chunk, source
+from isotrope.files import dataset, reader
 from tests.oracles import EXAMPLES
 
 PENGUINS = [str(EXAMPLES / "penguins.csv"), "--id", "id", "--label", "species", "--drop", "year", "--missing", "drop"]
@@ -119,8 +119,8 @@ def test_files_that_are_not_held_give_the_same_points(cloud, path, monkeypatch):
     files = [str(path.with_name(name)) for name in ("a.npy", "b.npy")]
     for file, rows in zip(files, np.split(cloud, 2), strict=True):
         np.save(file, rows)
-    monkeypatch.setattr(source, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(chunk, "CHUNK_BYTES", 5000)
+    monkeypatch.setattr(dataset, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(reader, "CHUNK_BYTES", 5000)
     assert CliRunner().invoke(main, ["pca", *files, "--report", str(path)]).exit_code == 0
     shown = data_in(path)["cloud"]
     at = shown["ids"].index(f"{files[1]}, row 1")

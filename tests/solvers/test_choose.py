@@ -5,10 +5,11 @@ import pytest
 import scipy.sparse
 
 import isotrope as iso
+from isotrope.compute.plan import Costs
 from isotrope.core.layout import Layout
-from isotrope.core.request import Cut, Request
+from isotrope.core.truncation import Cut
 from isotrope.solvers.choose import choose
-from isotrope.sources.source import Costs
+from isotrope.solvers.estimate import Request
 from tests.oracles import assert_contract, exact_svd, with_spreads
 
 
@@ -24,7 +25,7 @@ from tests.oracles import assert_contract, exact_svd, with_spreads
     ],
 )
 def test_the_shape_picks_the_route(n, d, count, fill, solver):
-    assert choose(n, Layout.of(d, np.dtype("float32")), Request(Cut(count)), Costs(fill=fill))[0].solver == solver
+    assert choose(n, Layout.of(d, np.dtype("float32")), Request(Cut(count)), Costs(density=fill))[0].solver == solver
 
 
 def test_a_flat_spectrum_is_handed_to_a_direct_route():

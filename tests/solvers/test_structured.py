@@ -172,3 +172,48 @@ def test_long_runs_of_one_value_leave_no_false_component(solver, height, width):
     exact = np.pad(0.3 * np.sqrt(height * width * np.array([1, 1 / 3])), (0, fitted.n_components_ - 2))
     assert fitted.rank_ == 2
     assert_contract(fitted.singular_values_, exact, "float64")
+
+
+@pytest.mark.parametrize(
+    ("units", "k"), [([9e9, 1, 1, 1, 1], 2), ([1e9, 1e3, 1, 1e-6, 1e-9], 4), ([1e9, 1e3, 1, 1e-6, 1e-6], 3)]
+)
+def test_the_precision_of_columns_in_far_apart_units(units, k):
+    rows = np.random.default_rng(1).standard_normal((500, 5)) * units
+    distances = np.einsum("ij,jk,ik->", centred(rows), iso.PCA(k).fit(rows).get_precision(), centred(rows))
+    assert distances / 499 == pytest.approx(5, rel=1e-3)
+
+
+@pytest.mark.parametrize("n_components", [0.95, None])
+def test_too_few_rows_set_no_limit_for_q(n_components):
+    rows = np.random.default_rng(0).standard_normal((40, 1000))
+    assert not iso.PCA(n_components).fit(rows[:20]).outliers(rows).by_q.any()
+
+
+@pytest.mark.parametrize("weight", [1 / 200, 0.1])
+def test_weights_that_are_shares_leave_the_limits_and_counts_alone(weight):
+    rows = low_rank(200, 20, 3, 0.3)
+    plain, weighted = (iso.PCA(3, ddof=0).fit(rows, sample_weight=each) for each in (1, weight))
+    ours, theirs = weighted.outliers(rows), plain.outliers(rows)
+    assert_allclose([ours.t2_limit, ours.q_limit], [theirs.t2_limit, theirs.q_limit], rtol=1e-6)
+    assert weighted.component_counts() == plain.component_counts()
+
+
+def test_enormous_weights_are_counted():
+    assert iso.PCA(3).fit(low_rank(40, 8, 3, 1e-9), sample_weight=1e19).component_counts()["Parallel analysis"] <= 3
+
+
+@pytest.mark.parametrize("per_year", [3e10, 3e13])
+def test_a_long_column_does_not_hide_a_broken_dependence(per_year):
+    rng = np.random.default_rng(0)
+    parts = rng.standard_normal((500, 2))
+    rows = np.column_stack([per_year * (54 + rng.random(500)), parts, parts.sum(axis=1)])
+    fitted, broken = iso.PCA(3).fit(rows), rows + np.array([0, 0, 0, 0.2])
+    assert (fitted.outliers(rows).by_q.any(), fitted.outliers(broken).by_q.all()) == (False, True)
+    assert fitted.score(broken) == -np.inf < fitted.score(rows)
+
+
+@pytest.mark.parametrize("factor", [1e100, 1e-100])
+@pytest.mark.parametrize("n_components", [3, 0.9])
+def test_iteration_far_from_unit_size(n_components, factor):
+    rows = low_rank(300, 200, 3, 0.3) * factor
+    assert_contract(iso.PCA(n_components, solver="krylov").fit(rows).singular_values_, exact_svd(rows)[0], "float64")

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope as iso
 from isotrope.cli import main
-from isotrope.files.inputs import source_of
+from isotrope.inputs import source_of
 from isotrope.sources.dask import tree_total
 from tests.oracles import assert_contract, exact_svd
 from tests.stores import saved

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import isotrope as iso
-from isotrope.files.inputs import source_of
+from isotrope.inputs import source_of
 from tests.stores import SOLVERS, as_array
 
 EPOCH = 1_800_000_000_000_000_000

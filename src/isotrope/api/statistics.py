@@ -8,24 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from isotrope.core.checks import check_amount
-from isotrope.core.errors import InputError
+from isotrope.core import moments
+from isotrope.core.errors import InputError, check_amount
 from isotrope.core.layout import Layout
-from isotrope.core.moments import Moments
-from isotrope.files.inputs import is_paths, source_of
+from isotrope.inputs import is_dask, is_paths, is_sparse, is_stream, is_table, source_of
 from isotrope.kernels.pool import job
 from isotrope.methods.imputation import without_gaps
-from isotrope.methods.statistics import moments_of
-from isotrope.passes.few import FEW_CELLS, few_moments
+from isotrope.passes.moments import at_once, moments_of
+from isotrope.passes.products import is_few
 from isotrope.sources.dense import SideBySide, readable, real_array
 from isotrope.sources.device import is_tensor, to_host
 from isotrope.sources.integers import common_dtype, passes_float64
-from isotrope.sources.open import held, is_dask, is_sparse, is_stream, is_table
-from isotrope.sources.source import Source
+from isotrope.sources.source import Held, Source
 
 # BLAS sums this many numbers on one thread whatever its limit, so they need not wait their turn for it.
 _UNTHREADED_CELLS = 2048
-_few_moments_job = job(few_moments)
+_at_once_job = job(at_once)
 
 
 def var(
@@ -79,34 +77,29 @@ def corr(
     return like(found.correlation()[(0, 0) if scalar else ()])
 
 
-def moments(x: Any, *, weights: Any = None, missing: str = "error") -> Moments:
-    source = source_of(_variables(x, None)[0], weights)
-    found = moments_of(without_gaps(source, missing)[0])
-    return _NamedMoments(found.centre, found.scatter, found.noise, source.layout)
-
-
 @dataclass(frozen=True, eq=False)
-class _NamedMoments(Moments):
-    """Moments that users merge themselves, and that therefore remember their columns."""
+class Moments(moments.Moments):
+    """The count, mean and scatter of some rows. Adding two, of the same columns, gives those of all their rows."""
 
     layout: Layout
 
-    def __add__(self, other: Moments) -> Moments:
-        if not isinstance(other, _NamedMoments):
-            return super().__add__(other)
-        layout, total = (
-            self.layout.join(other.layout, "the first Moments", self.count, other.count),
-            super().__add__(other),
-        )
-        return _NamedMoments(total.centre, total.scatter, total.noise, layout)
+    @classmethod
+    def of(cls, x: Any, *, weights: Any = None, missing: str = "error") -> Moments:
+        """Gather the moments of the rows of ``x``, which may be anything that `isotrope.PCA` accepts."""
+        source = source_of(_variables(x, None)[0], weights)
+        return cls(**vars(_moments(source, None, missing, None)[1]), layout=source.layout)
+
+    def __add__(self, other: moments.Moments) -> Moments:
+        if not isinstance(other, Moments):
+            return NotImplemented
+        layout = self.layout.join(other.layout, "the first Moments", self.count, other.count)
+        return Moments(**vars(super().__add__(other)), layout=layout)
 
 
-def _moments(rows: Any, weights: Any, missing: str, device: Any, diagonal: bool = False) -> tuple[Any, Moments]:
+def _moments(rows: Any, weights: Any, missing: str, device: Any, diagonal: bool = False) -> tuple[Any, moments.Moments]:
     """Return what turns a statistic into the kind of array that the rows were, and their moments."""
-    # Opening a source would take longer than the sums of a small array.
-    small = type(rows) is np.ndarray and rows.ndim == 2 and rows.size * (1 if diagonal else rows.shape[1]) <= FEW_CELLS
-    if small and weights is device is None and missing == "error":
-        gather = few_moments if rows.size <= _UNTHREADED_CELLS else _few_moments_job
+    if is_few(rows) and (diagonal or rows.shape[1] <= len(rows)) and weights is device is None and missing == "error":
+        gather = at_once if rows.size <= _UNTHREADED_CELLS else _at_once_job
         if few := gather(rows, diagonal):
             return lambda statistic: statistic, few
     source = source_of(rows, weights, device)
@@ -155,4 +148,4 @@ def _pair(x: Any, y: Any) -> Source:
         raise InputError(f"x and y must have the same shape; got {x.shape} and {y.shape}.")
     vectors = [readable(values.reshape(-1)) for values in (x, y)]
     wide = any(passes_float64(values.reshape(-1), values.dtype) for values in (x, y))
-    return held(SideBySide(vectors, common_dtype([vector.dtype for vector in vectors], wide)))
+    return Held.of(SideBySide(vectors, common_dtype([vector.dtype for vector in vectors], wide)))

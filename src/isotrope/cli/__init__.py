@@ -18,8 +18,12 @@ import click
 from isotrope import __version__
 from isotrope.core.errors import AccuracyError, InputError, IsotropeWarning, command_line
 
-# Each is a module here that holds a `command`, and imports what it works with only when it runs.
-COMMANDS = ("pca", "whiten", "fa", "ica", "cov", "apply", "export")
+# Each command's module, which is imported only when it is asked for. That has the command, or a function to build it.
+COMMANDS = dict.fromkeys(("pca", "whiten", "fa", "ica"), "fitting") | {
+    "cov": "cov",
+    "apply": "applying",
+    "export": "applying",
+}
 _EXAMPLES = """\b
 For example:
   isotrope pca table.csv --scale --label species --report table.html
@@ -45,6 +49,12 @@ def _interruptible() -> Iterator[None]:
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        found = getattr(importlib.import_module(f"{__name__}.{COMMANDS[name]}"), name)
+        return found if isinstance(found, click.Command) else found()
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -75,7 +85,3 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A column's name may have letters that the output's encoding lacks. Standard error escapes them too.
         sys.stdout.reconfigure(errors="backslashreplace")
-
-
-for _name in COMMANDS:
-    main.add_command(importlib.import_module(f"{__name__}.{_name}").command, _name)

@@ -1,4 +1,4 @@
-"""What `isotrope apply` does: find a saved model's columns in some files, and stream their rows through it."""
+"""The commands that take a saved model: `apply` streams rows through it, and `export` writes it as ONNX."""
 
 from __future__ import annotations
 
@@ -6,41 +6,67 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from isotrope.cli.console import note, progress
+import click
+
+from isotrope.cli import options
+from isotrope.cli.console import note
 from isotrope.cli.fitting import write_results
-from isotrope.cli.inputs import check_outputs, options_from
+from isotrope.cli.inputs import check_outputs, open_files, options_from
 from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError, option
 from isotrope.files.models.columns import open_columns
 from isotrope.files.models.file import read_fitted
 from isotrope.files.options import ReadOptions
-from isotrope.files.source import Files
 from isotrope.methods.gaps import Gaps
 from isotrope.methods.ica.analysis import Sources
 from isotrope.methods.model import Model
-from isotrope.methods.portable import scale_to_unit_length, zero_floor
+from isotrope.methods.portable import Portable, scale_to_unit_length, zero_floor
 from isotrope.sources.block import Block
-from isotrope.sources.open import as_source
 from isotrope.sources.source import RowFunction
 
 
-def run(given: dict[str, Any]) -> None:
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="FILE", required=True, help="Write .csv, .tsv, .npy, .parquet, or - for CSV.")
+@options.mapping
+@click.option(
+    "--missing",
+    type=click.Choice(["error", "drop", "mean", "em"], case_sensitive=False),
+    help="Refuse empty cells, or give their rows NaN.  [default: as in the fit]",
+)
+@options.reading
+def apply(**given: Any) -> None:
+    """Put rows through a saved model. Its columns are found by name."""
     check_outputs(given, given["output"])
     inverse = given["inverse"]
     model = _with_policy(saved_model(given["model"], given["exclude"], inverse), given["missing"])
     taken, written = [model.layout.labels, model.output_names][:: -1 if inverse else 1]
     named = inverse or model.layout.names is not None
-    files = Files(open_columns(given["files"], options_from(ReadOptions, given), taken, named), progress)
-    as_source(files, device=given["device"])
+    files = open_files(given, open_columns(given["files"], options_from(ReadOptions, given), taken, named))
     # The columns are matched already, and more loosely than a model would: in any letter case.
     model = replace(model, layout=replace(model.layout, names=None))
     function, width = model.backward(files) if inverse else model.forward(files)
     if given["l2"]:
         function = partial(_at_unit_length, function, zero_floor(model, inverse, files.layout.dtype))
     write_results(given["output"], files, function, width, written)
-    note(*files.dataset.notes)
+    note(*files.notes)
     if given["output"] != "-":
         note(f"Wrote {files.n_rows or files.estimated_rows:,} x {width:,} to {given['output']}.")
+
+
+@click.command()
+@click.argument("model")
+@click.argument("output", metavar="OUT.onnx")
+@options.mapping
+@options.choice("--dtype", "float32", "float64", help="The type of the graph's input and output.")
+def export(model: str, output: str, inverse: bool, l2: bool, exclude: tuple[int, ...] | None, dtype: str) -> None:
+    """Write a saved model as an ONNX graph."""
+    from isotrope.files.models.onnx import write_onnx
+
+    check_outputs({"model": model}, None, output)
+    steps = Portable.of(saved_model(model, exclude, inverse), inverse, l2, dtype)
+    write_onnx(output, steps)
+    note(f"Wrote {output}: {dtype} rows of {len(steps.input_names):,} -> {len(steps.output_names):,}.")
 
 
 def saved_model(path: str, exclude: tuple[int, ...] | None, inverse: bool) -> Model[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import click
 import numpy as np
 
-from isotrope.files.chunk import Chunk
+from isotrope.sources.block import Block
 
 # A pass shorter than this needs no bar, and need not wait for the library that draws one.
 _QUIET_SECONDS = 0.7
@@ -35,7 +35,7 @@ def print_json(figures: dict[str, Any]) -> None:
     click.echo(json.dumps({key: plain(value) for key, value in figures.items()}))
 
 
-def progress(chunks: Iterator[Chunk], total: int) -> Iterator[Chunk]:
+def progress(chunks: Iterator[Block], total: int) -> Iterator[Block]:
     """Show how far a pass has come, once it has proved long."""
     done, due, bar = 0, time.monotonic() + _QUIET_SECONDS, None
     try:

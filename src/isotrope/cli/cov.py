@@ -17,15 +17,15 @@ from isotrope.cli import options
 @options.missing
 @click.option("-o", "--output", metavar="FILE", help="Write the matrix: .csv, .tsv, .npy or .parquet.")
 @options.as_json
-def command(corr: bool, ddof: float, missing: str, output: str | None, as_json: bool, **given: Any) -> None:
+def cov(corr: bool, ddof: float, missing: str, output: str | None, as_json: bool, **given: Any) -> None:
     """Print the covariance matrix, as CSV."""
     from isotrope.cli.console import note, print_json
     from isotrope.cli.inputs import check_outputs, fitting_source, open_files
-    from isotrope.core.checks import check_amount
-    from isotrope.files.chunk import Chunk
+    from isotrope.core.errors import check_amount
     from isotrope.files.writers import write_rows
     from isotrope.methods.imputation import without_gaps
-    from isotrope.methods.statistics import moments_of
+    from isotrope.passes.moments import moments_of
+    from isotrope.sources.block import Block
 
     check_amount("ddof", ddof)
     check_outputs(given, output if as_json else output or "-", as_json=as_json)
@@ -33,12 +33,11 @@ def command(corr: bool, ddof: float, missing: str, output: str | None, as_json: 
     with fitting_source(files, given) as source:
         complete, gaps = without_gaps(source, missing)
         moments = moments_of(complete)
-    note(*files.dataset.notes, gaps.counted(source.n_rows, moments.centre.rows).note())
+    note(*files.notes, gaps.counted(source.n_rows, moments.centre.rows).note())
     matrix, names = moments.correlation() if corr else moments.covariance(ddof), files.layout.labels
     if output or not as_json:
         named = None if output and output.lower().endswith(".npy") else names
-        chunk = Chunk(values=matrix, ids=named, labels=None, path="", row_numbers=range(len(names)))
-        write_rows(output or "-", [chunk], names, id_name="column" if named else None)
+        write_rows(output or "-", [Block.of(matrix, named)], names, id_name="column" if named else None)
     if as_json:
         shape = {"n_rows": moments.centre.rows, "n_features": len(names), "columns": files.layout.names}
         print_json(shape | {"mean": moments.mean, "correlation" if corr else "covariance": matrix})

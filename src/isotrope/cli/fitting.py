@@ -1,4 +1,6 @@
-"""What every fitting command does: read, fit, write what was asked for, and say what was found."""
+"""The commands that fit a method. Each is built from the method's options, and does the same: read, fit, write what
+was asked for, and say what was found.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +9,7 @@ from typing import Any
 
 import click
 
+from isotrope.cli import options
 from isotrope.cli.console import note, print_json
 from isotrope.cli.inputs import check_outputs, fitting_source, open_files, options_from
 from isotrope.cli.pictures import check_pictures, write_pictures
@@ -14,11 +17,62 @@ from isotrope.core.errors import InputError
 from isotrope.core.summary import Summary
 from isotrope.files.ahead import ahead
 from isotrope.files.atomic import all_or_none
-from isotrope.files.source import Files
+from isotrope.files.dataset import Dataset
 from isotrope.files.writers import WRITERS, write_rows
 from isotrope.methods.counts import component_counts, counts_table
 from isotrope.methods.model import Model
 from isotrope.sources.source import RowFunction
+
+
+def pca() -> click.Command:
+    from isotrope.methods.pca import PCAMethod
+
+    counts = click.option("--counts", is_flag=True, help="Also show how many components each of the usual rules keeps.")
+    return _command(PCAMethod, "Find the principal components.", counts)
+
+
+def whiten() -> click.Command:
+    from isotrope.methods.whitening import WhiteningMethod
+
+    return _command(WhiteningMethod, "Make the covariance the identity.")
+
+
+def ica() -> click.Command:
+    from isotrope.methods.ica.analysis import ICAMethod
+
+    return _command(ICAMethod, "Separate independent sources.")
+
+
+def fa() -> click.Command:
+    from isotrope.methods.factors.analysis import FactorMethod, MatrixFactorMethod, check_missing
+
+    def run_either(kind: type[Any], given: dict[str, Any]) -> None:
+        check_missing(given["correlation"], given["missing"])
+        if given["n_obs"] is not None and (
+            given["output"] or given["plot"] or given["report"] or given["missing"] != "error"
+        ):
+            raise click.UsageError(
+                "-o, --plot, --report and --missing need rows, and --n-obs says that FILE is a matrix."
+            )
+        run(kind if given["n_obs"] is None else MatrixFactorMethod, given)
+
+    n_obs = click.option(
+        "--n-obs", type=int, metavar="N", help="FILE is the covariance or correlation matrix of N rows."
+    )
+    return _command(FactorMethod, "Find the common factors.", n_obs, run_either)
+
+
+def _command(
+    kind: type[Any], help: str, extra: options.Decorator = lambda command: command, action: Any = None
+) -> click.Command:
+    @click.command(help=help)
+    @options.declared(kind)
+    @extra
+    @options.fitting
+    def command(**given: Any) -> None:
+        (action or run)(kind, given)
+
+    return command
 
 
 def run(kind: type[Any], given: dict[str, Any]) -> None:
@@ -39,7 +93,7 @@ def _fit_and_write(kind: type[Any], given: dict[str, Any]) -> None:
     files = open_files(given)
     with fitting_source(files, given) as source:
         model = Model.fit(options_from(kind, given), source, given["missing"])
-    note(*files.dataset.notes)
+    note(*files.notes)
     if given["save"]:
         from isotrope.files.models.file import Contents, write_model
 
@@ -67,6 +121,6 @@ def _figures(model: Model[Any]) -> dict[str, Any]:
     } | model.result.figures()
 
 
-def write_results(path: str, files: Files, function: RowFunction, width: int, names: list[str]) -> None:
+def write_results(path: str, files: Dataset, function: RowFunction, width: int, names: list[str]) -> None:
     """Stream a function of the rows to a file, beside their IDs and labels. Reading, work and writing overlap."""
-    write_rows(path, ahead(files.mapped(function, width)), names, files.dataset.id_name, files.dataset.label_name)
+    write_rows(path, ahead(files.mapped(function, width)), names, files.id_name, files.label_name)

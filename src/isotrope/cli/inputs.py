@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from isotrope.cli.console import progress
+from isotrope.compute.plan import FOR_A_COMMAND
 from isotrope.core.errors import InputError
 from isotrope.files.atomic import check_folder
-from isotrope.files.dataset import open_dataset
+from isotrope.files.dataset import Dataset, open_dataset
 from isotrope.files.options import ReadOptions
-from isotrope.files.source import Files
 from isotrope.files.writers import check_writable
-from isotrope.sources.open import as_source
+from isotrope.inputs import source_of
 from isotrope.sources.source import Source
 
 Options = TypeVar("Options")
@@ -43,14 +43,16 @@ def check_outputs(given: dict[str, Any], rows: str | None, *others: str | None, 
         taken[Path(path).resolve()] = "another output"
 
 
-def open_files(given: dict[str, Any]) -> Files:
-    files = Files(open_dataset(given["files"], options_from(ReadOptions, given)), progress)
-    as_source(files, device=given["device"])
+def open_files(given: dict[str, Any], dataset: Dataset | None = None) -> Dataset:
+    """Open the command's files, or this dataset, with progress shown, and planned for a process that has one job."""
+    files = (dataset or open_dataset(given["files"], options_from(ReadOptions, given))).opened(progress)
+    files.planner = FOR_A_COMMAND
+    source_of(files, device=given["device"])
     return files
 
 
 @contextmanager
-def fitting_source(files: Files, given: dict[str, Any]) -> Iterator[Source]:
+def fitting_source(files: Dataset, given: dict[str, Any]) -> Iterator[Source]:
     """Yield the files themselves or, with ``--scheduler``, the same rows as read by a cluster's workers."""
     if given["scheduler"] is None:
         yield files

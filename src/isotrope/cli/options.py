@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import Field, fields
 from functools import reduce
 from typing import Any
 
 import click
+
+from isotrope.core.options import is_flag
 
 Decorator = Callable[[Any], Any]
 
@@ -49,15 +52,27 @@ def _indices(context: click.Context, parameter: click.Parameter, text: str | Non
         raise click.BadParameter(f"{text!r} is not a list of components such as 0,3.") from None
 
 
-def count(help: str) -> Decorator:
-    return click.option("-k", "--n-components", callback=_count, metavar="K", help=help)
+def declared(kind: Any) -> Decorator:
+    """Offer each option that a method declares."""
+    return _together(*map(_flag_for, fields(kind)))
 
 
-def stopping(max_iter: int) -> Decorator:
-    return _together(
-        click.option("--tol", default=1e-6, show_default=True, help="The gradient that counts as converged."),
-        click.option("--max-iter", default=max_iter, show_default=True, help="Give up after this many steps."),
-    )
+def _flag_for(option: Field[Any]) -> Decorator:
+    name, help, choices = "--" + option.name.replace("_", "-"), option.metadata["help"], option.metadata["choices"]
+    if option.name == "n_components":
+        return click.option("-k", name, callback=_count, metavar="K", help=help)
+    if option.name == "random_state":
+        return click.option(
+            "--seed", option.name, type=click.IntRange(0), default=option.default, metavar="N", help=help
+        )
+    if option.name == "exclude":
+        return exclude
+    if is_flag(option):
+        negatable = "" if option.default is False else f"/--no-{name[2:]}"
+        return click.option(name + negatable, is_flag=True, default=option.default, help=help)
+    number = int if str(option.type).startswith("int") else float
+    kind = click.Choice(list(filter(None, choices)), case_sensitive=False) if choices else number
+    return click.option(name, type=kind, default=option.default, show_default=True, help=help)
 
 
 def choice(name: str, *choices: str, help: str | None = None) -> Decorator:
@@ -67,10 +82,6 @@ def choice(name: str, *choices: str, help: str | None = None) -> Decorator:
 
 
 ddof = click.option("--ddof", type=float, default=1, help="Variances divide by n - ddof.  [default: 1]")
-solver = choice("--solver", "auto", "covariance", "gram", "krylov", "qr", help="Changes only the speed.")
-seed = click.option(
-    "--seed", "random_state", type=click.IntRange(0), default=0, metavar="N", help="Seeds any random start."
-)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 missing = choice(
     "--missing", "error", "drop", "mean", "em", help="Refuse empty cells, drop their rows, or fill them in."

@@ -9,7 +9,7 @@ from typing import Any
 
 from isotrope.cli.console import note
 from isotrope.files.atomic import atomic
-from isotrope.files.source import Files
+from isotrope.files.dataset import Dataset
 from isotrope.methods.model import Model
 
 # Sharp on a high-density screen, and about a megabyte at most.
@@ -24,7 +24,7 @@ def check_pictures(given: dict[str, Any]) -> None:
             check_suffix(kind, given[kind])
 
 
-def write_pictures(model: Model[Any], files: Files, given: dict[str, Any]) -> None:
+def write_pictures(model: Model[Any], files: Dataset, given: dict[str, Any]) -> None:
     seed = given.get("random_state", 0)
     if given["plot"]:
         _write_plot(model, files, given["plot"], seed)
@@ -37,7 +37,7 @@ def write_pictures(model: Model[Any], files: Files, given: dict[str, Any]) -> No
         write_report(View(model), Rows.of(files), given["report"], command, training=True, seed=seed)
 
 
-def _write_plot(model: Model[Any], files: Files, path: str, seed: int) -> None:
+def _write_plot(model: Model[Any], files: Dataset, path: str, seed: int) -> None:
     from matplotlib.figure import Figure  # Unlike pyplot's, this figure needs no backend and no display.
 
     from isotrope.plot.clouds import FIGURE_SIZE, scatter

@@ -18,6 +18,8 @@ FLOAT64: DType = np.dtype(np.float64)
 # The relative error of a long sum of products. Sums are taken in blocks, so it does not grow with their length. The
 # worst case is a few values repeated, which round the same way each time: this is five standard deviations of that.
 ROUNDING: dict[DType, float] = {dtype: 64 * float(np.finfo(dtype).eps) for dtype in (FLOAT32, FLOAT64)}
+# Sums of squares below these have lost digits to underflow.
+UNDERFLOW: dict[DType, float] = {FLOAT32: 1e-28, FLOAT64: 1e-290}
 # Past this, float64 skips whole numbers.
 EXACT_WHOLE = 2**53
 # Multiples of this number, modulo 1, spread evenly and never repeat.

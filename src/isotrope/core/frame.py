@@ -13,7 +13,6 @@ from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.projection import SCORING_OFFSET, Affine
 from isotrope.core.record import Fields, Record
-from isotrope.core.request import Request
 
 # The accuracy contract: a singular value s is within rtol * s + atol * s_max.
 TOLERANCES = {FLOAT32: (1e-4, 1e-7), FLOAT64: (1e-8, 1e-13)}
@@ -50,15 +49,13 @@ class Frame:
     degrees: float
 
     @classmethod
-    def of(cls, layout: Layout, centre: Centre, squares: Vector, request: Request) -> Frame:
-        degrees = centre.degrees_of_freedom(request.ddof)
-        if not request.center:
+    def of(cls, layout: Layout, centre: Centre, squares: Vector, center: bool, scale: bool, ddof: float) -> Frame:
+        degrees = centre.degrees_of_freedom(ddof)
+        if not center:
             squares = squares + centre.count * centre.mean**2
             centre = Centre(centre.count, np.zeros_like(squares), np.zeros_like(squares), centre.rows)
-        scale = np.sqrt(np.where(squares > 0, squares / degrees, 1.0)) if request.scale else None
-        frame = cls(layout, centre.normalized(), squares, scale, degrees)
-        request.cut.check(frame.height, layout.width)
-        return frame
+        std = np.sqrt(np.where(squares > 0, squares / degrees, 1.0)) if scale else None
+        return cls(layout, centre.normalized(), squares, std, degrees)
 
     def to_fields(self) -> Fields:
         return self.centre.to_fields() | {

@@ -1,15 +1,17 @@
-"""The count, mean and scatter of some rows, and the one rule by which two sets of rows merge."""
+"""The count, mean and scatter of some rows, or the R factor of that scatter, and how two sets of rows merge."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import Array, Matrix, Vector, add_outer
+from isotrope.core.arrays import ROUNDING, Array, Matrix, Vector, add_outer, column_squares
 from isotrope.core.errors import InputError, option
 from isotrope.core.record import Fields, Record
+
+# Householder's sums over repeated values round the same way each time. Over this many, that stays well within atol.
+_LEAF_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,13 +108,6 @@ class Moments:
     noise: Vector
 
     @classmethod
-    def of(cls, x: Any, *, weights: Any = None, missing: str = "error") -> Moments:
-        """Gather the moments of the rows of ``x``, which may be anything that `isotrope.PCA` accepts."""
-        from isotrope.api.statistics import moments  # The one upward call: this is the public constructor.
-
-        return moments(x, weights=weights, missing=missing)
-
-    @classmethod
     def from_sums(
         cls, count: float, origin: Vector, sums: Vector, products: Array, rounding: float | Vector, rows: int = 0
     ) -> Moments:
@@ -179,3 +174,53 @@ class Moments:
         correlation = np.clip(self.scatter / np.outer(spread, spread), -1, 1)
         np.fill_diagonal(correlation, spread / spread)
         return correlation
+
+
+def leaf_rows(width: int) -> int:
+    """Return the most rows that one QR should take at a time."""
+    return max(_LEAF_ROWS, 4 * width)
+
+
+def triangle(*stacked: Matrix) -> Matrix:
+    """Return at most d rows with the same sums of products as all the given ones."""
+    rows = np.vstack(stacked)
+    if (leaves := len(rows) // leaf_rows(rows.shape[1])) > 1:
+        return triangle(*map(triangle, np.array_split(rows, leaves)))
+    return np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) > rows.shape[1] else rows
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """The centre of some rows, and a ``factor`` R of their scatter R'R."""
+
+    centre: Centre
+    factor: Matrix
+
+    @property
+    def squares(self) -> Vector:
+        return column_squares(self.factor)
+
+    def to_fields(self) -> Fields:
+        return self.centre.to_fields() | {"r_factor": self.factor}
+
+    def moments(self) -> Moments:
+        return Moments(self.centre, self.factor.T @ self.factor, ROUNDING[self.factor.dtype] * self.squares)
+
+    def __add__(self, other: Root | Moments) -> Root | Moments:
+        if isinstance(other, Moments):
+            return self.moments() + other
+        centre, between = self.centre.join(other.centre)
+        return Root(centre, triangle(self.factor, other.factor, between))
+
+    def __radd__(self, other: Moments) -> Moments:
+        return other + self.moments()
+
+
+# All that a direct solver needs to know about the rows.
+Tally = Moments | Root
+
+
+def tally_from_record(record: Record) -> Tally | None:
+    if "r_factor" in record:
+        return Root(Centre.from_record(record), record.array("r_factor", "* d"))
+    return Moments.from_record(record) if "scatter" in record else None

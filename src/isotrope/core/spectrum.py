@@ -1,4 +1,4 @@
-"""The decomposition that every solver leads to. Signs, rank and the number kept are settled here, once."""
+"""The decomposition that every solver leads to."""
 
 from __future__ import annotations
 
@@ -10,18 +10,15 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Vector, reciprocal
 from isotrope.core.errors import InputError, IsotropeWarning
-from isotrope.core.estimate import Bounds, Estimate, wants_all
 from isotrope.core.frame import TOLERANCES, Frame
 from isotrope.core.layout import Layout
-from isotrope.core.memory import require_room
 from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, Record
-from isotrope.core.request import Cut
+from isotrope.core.resources import require_room
+from isotrope.core.truncation import Bounds, Cut
 
 # Entries this close to an axis's largest are tied with it: well above a solver's error, and far below chance.
 _SIGN_TIE = {FLOAT32: 1e-3, FLOAT64: 1e-6}
-# A column's rounding is a rival to another's spread from this share of it, and the two then mix along the axes.
-_RIVAL = 1e-2
 
 
 def axis_signs(axes: Matrix, dtype: DType = FLOAT64) -> Vector:
@@ -50,23 +47,7 @@ def completed(axes: Matrix, count: int, constant: Array) -> Matrix:
     return np.vstack([axes, added])
 
 
-def _null_axes(frame: Frame, values: Vector, axes: Matrix, whole: bool) -> Array:
-    """Mark the axes along which the rows vary no more than their own rounding would make them."""
-    if not len(values) or frame.clears_floor(values[-1]):
-        return np.zeros(len(values), bool)
-    floors = frame.floor_along(axes)
-    null = values <= floors
-    varying = frame.squares > 0
-    if whole and null.any() and frame.floor.max() > _RIVAL * np.sqrt(frame.scaled_squares[varying].min()):
-        # Units must not decide the rank, so count it on columns scaled alike.
-        alike = (values[:, None] * axes)[:, varying] / frame.floor[varying]
-        rank = np.count_nonzero(np.linalg.svd(alike, compute_uv=False) > 1)
-        null[:] = True
-        null[np.argsort(-values / floors)[:rank]] = False
-    return null
-
-
-def _negligible(frame: Frame, values: Vector) -> Array:
+def negligible_values(frame: Frame, values: Vector) -> Array:
     """Mark the values of float32 data, in its own units, that are too small for the contract to give them a digit.
 
     Such are an embedding's dead dimensions. Each is exact in its own column, but whitening must not blow it up.
@@ -116,34 +97,6 @@ class Spectrum:
     residual: Residual
     rank: int | None
     solver: str
-
-    @classmethod
-    def of(cls, estimate: Estimate, residual: Residual, solver: str) -> Spectrum:
-        """Cut and tidy an estimate."""
-        frame, count, everything = estimate.frame, estimate.count, wants_all(estimate.frame, estimate.request)
-        found = estimate.values
-        values, axes = found[:count], estimate.axes[:count]
-        null = _null_axes(frame, values, axes, everything)
-        # Zeros have no axes of their own, and get ones that every solver agrees on.
-        zero = null & (values <= TOLERANCES[frame.layout.dtype][1] / 2 * values[:1]) if null.any() else null
-        null = null | _negligible(frame, values)
-        rank = len(null) - int(np.count_nonzero(null))
-        if rank < count:
-            real = np.flatnonzero(~zero)
-            if estimate.request.cut.share == 1:
-                count = int(np.flatnonzero(~null).max(initial=0)) + 1
-                real = real[real < count]
-                residual = Residual(0.0)
-            axes = completed(axes[real], count, frame.squares == 0)
-            values = np.pad(values[real], (0, count - len(real)))
-            null = np.pad(null[real], (0, count - len(real)), constant_values=True)
-        tail = tail_errors = None
-        if estimate.whole:
-            tail, tail_errors = found[count:], estimate.errors[count:]
-            if (missing := frame.size - count - len(tail)) > 0:
-                tail, tail_errors = (np.append(part, np.zeros(missing)) for part in (tail, tail_errors))
-        axes = np.ascontiguousarray(axes * axis_signs(axes, frame.layout.dtype)[:, None])
-        return cls(frame, values, axes, null, tail, tail_errors, residual, rank if everything else None, solver)
 
     def to_fields(self) -> Fields:
         return self.frame.to_fields() | {
@@ -204,7 +157,7 @@ class Spectrum:
     @property
     def negligible(self) -> Array:
         """Marks the axes that are null only because they are negligible beside the first."""
-        if (marked := _negligible(self.frame, self.values) & self.null).any():
+        if (marked := negligible_values(self.frame, self.values) & self.null).any():
             marked[marked] = self.values[marked] > self.frame.floor_along(self.axes[marked])
         return marked
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, ClassVar, Self
 
@@ -11,14 +12,13 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 
 from isotrope.core.arrays import Array, Matrix
-from isotrope.core.checks import seed_of
-from isotrope.core.errors import InputError
+from isotrope.core.errors import InputError, seed_of
 from isotrope.core.layout import Layout
 from isotrope.core.summary import Summary
-from isotrope.files.inputs import source_of
+from isotrope.inputs import source_of
 from isotrope.kernels.pool import job
 from isotrope.methods.model import Batches, Model
-from isotrope.passes.products import apply_to_few
+from isotrope.passes.products import apply_at_once
 from isotrope.sources.source import RowFunction, Source
 
 
@@ -36,13 +36,17 @@ def _read_only(value: Any) -> Any:
     return value
 
 
-class Estimator(TransformerMixin, BaseEstimator):
-    """A subclass names its method's options, and takes each of them, ``missing`` and ``device`` in ``__init__``."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class _InputOptions:
+    missing: str = "error"
+    device: Any = None
 
-    _options: ClassVar[Any]
+
+class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
+    """A subclass is a dataclass that names its method, and inherits that method's options as its parameters."""
+
+    _method_type: ClassVar[Any]
     _state: Model[Any] | Batches
-    missing: str
-    device: Any
 
     mean_ = fitted("centre.mean", "The mean that is taken off each column.")
     n_samples_ = fitted("centre.rows", "The number of rows that were fitted.")
@@ -56,10 +60,10 @@ class Estimator(TransformerMixin, BaseEstimator):
         return estimator
 
     def _method(self) -> Any:
-        options = {name: getattr(self, name) for name in self._options.__dataclass_fields__}
+        options = {name: getattr(self, name) for name in self._method_type.__dataclass_fields__}
         if "random_state" in options:
             options["random_state"] = seed_of(options["random_state"])
-        return self._options(**options)
+        return self._method_type(**options)
 
     def _source(self, X: Any, weights: Any = None) -> Source:
         return source_of(X, weights, self.device)
@@ -102,7 +106,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         Tensors give tensors, Dask gives a lazy array, and an iterator gives an iterator.
         """
         model = self.model_
-        scores = apply_to_few(model.result.projection.forward, X)
+        scores = apply_at_once(model.result.projection.forward, X)
         return model.transform(self._source(X), type(self).__name__) if scores is None else scores
 
     @job
@@ -114,7 +118,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         with source.between_passes():
             model = Model.fit(self._method(), source, self.missing)
             source.weights = None
-            scores = apply_to_few(model.result.projection.forward, X)
+            scores = apply_at_once(model.result.projection.forward, X)
             scores = model.transform(source) if scores is None else scores
         self._state = model
         return scores

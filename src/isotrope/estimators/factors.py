@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 from isotrope.core.arrays import Matrix
 from isotrope.estimators.base import Estimator, GaussianMixin, fitted
-from isotrope.methods.factors.analysis import FactorOptions, MatrixOptions, check_missing
+from isotrope.methods.factors.analysis import FactorMethod, FactorOptions, MatrixFactorMethod, check_missing
 from isotrope.methods.model import Model
 
 
-class FactorAnalysis(Estimator, GaussianMixin):
+@dataclass(eq=False, repr=False)
+class FactorAnalysis(Estimator, GaussianMixin, FactorOptions):
     """Exploratory factor analysis, on the correlation scale.
 
     Parameters
@@ -41,7 +43,7 @@ class FactorAnalysis(Estimator, GaussianMixin):
         As for `PCA`.
     """
 
-    _options = FactorOptions
+    _method_type = FactorMethod
 
     loadings_ = fitted("loadings", "The pattern: each variable's regression on the factors, one variable a row.")
     structure_ = fitted("structure", "Each variable's correlations with the factors.")
@@ -66,37 +68,6 @@ class FactorAnalysis(Estimator, GaussianMixin):
     n_iter_ = fitted("n_iter", "The steps that extraction took.")
     converged_ = fitted("converged", "Whether extraction and rotation both converged.")
 
-    def __init__(
-        self,
-        n_components: int | str | None = None,
-        *,
-        method: str = "ml",
-        rotation: str | None = None,
-        scores: str = "regression",
-        correlation: str = "pearson",
-        kaiser: bool | None = None,
-        n_starts: int = 20,
-        min_uniqueness: float = 0.005,
-        tol: float = 1e-6,
-        max_iter: int = 10_000,
-        missing: str = "error",
-        random_state: Any = 0,
-        device: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.method = method
-        self.rotation = rotation
-        self.scores = scores
-        self.correlation = correlation
-        self.kaiser = kaiser
-        self.n_starts = n_starts
-        self.min_uniqueness = min_uniqueness
-        self.tol = tol
-        self.max_iter = max_iter
-        self.missing = missing
-        self.random_state = random_state
-        self.device = device
-
     def _method(self) -> Any:
         check_missing(self.correlation, self.missing)
         return super()._method()
@@ -106,7 +77,7 @@ class FactorAnalysis(Estimator, GaussianMixin):
 
         A matrix holds no means, so `transform` then expects centred rows (standardised, for correlations).
         """
-        self._state = Model.fit(MatrixOptions(**vars(self._method()), n_obs=n_obs), self._source(matrix))
+        self._state = Model.fit(MatrixFactorMethod(**vars(self._method()), n_obs=n_obs), self._source(matrix))
         return self
 
     def get_covariance(self) -> Matrix:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from isotrope.estimators.base import Estimator, fitted
-from isotrope.methods.ica.analysis import ICAOptions
+from isotrope.methods.ica.analysis import ICAMethod, ICAOptions
 
 
-class ICA(Estimator):
+@dataclass(eq=False, repr=False)
+class ICA(Estimator, ICAOptions):
     """Independent component analysis, of super- and sub-Gaussian sources alike.
 
     The sources have variance 1, and come in order of the variance that they explain.
@@ -37,7 +38,7 @@ class ICA(Estimator):
         As for `PCA`.
     """
 
-    _options = ICAOptions
+    _method_type = ICAMethod
 
     components_ = fitted("components", "The unmixing matrix, k x d: the sources are ``(X - mean_) @ components_.T``.")
     mixing_ = fitted("mixing", "What one unit of each source adds to each column, d x k.")
@@ -50,33 +51,6 @@ class ICA(Estimator):
     gradient_norm_ = fitted("gradient_norm", "The gradient's largest entry, on all the rows.")
     converged_ = fitted("converged", "Whether that is within ``tol``.")
     n_iter_ = fitted("n_iter", "The steps that the last optimiser took on all the rows.")
-
-    def __init__(
-        self,
-        n_components: int | float | None = None,
-        *,
-        method: str = "auto",
-        fun: str = "logcosh",
-        exclude: Any = None,
-        scale: bool = False,
-        tol: float = 1e-6,
-        max_iter: int = 2000,
-        ddof: float = 1,
-        missing: str = "error",
-        random_state: Any = 0,
-        device: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.method = method
-        self.fun = fun
-        self.exclude = exclude
-        self.scale = scale
-        self.tol = tol
-        self.max_iter = max_iter
-        self.ddof = ddof
-        self.missing = missing
-        self.random_state = random_state
-        self.device = device
 
     def remove(self, X: Any, components: Any) -> Any:
         """Return ``X`` less these sources, counted from 0. All else stays, even what lies outside the sources."""

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from isotrope.core.arrays import Matrix, reciprocal
-from isotrope.core.request import Cut
+from isotrope.core.truncation import Cut
 from isotrope.estimators.base import SpectralEstimator, fitted
 from isotrope.methods.counts import component_counts
 from isotrope.methods.outliers import Outliers
-from isotrope.methods.pca import PCAOptions
+from isotrope.methods.pca import PCAMethod, PCAOptions
 from isotrope.sources.device import to_host
 
 
-class PCA(SpectralEstimator):
+@dataclass(eq=False, repr=False)
+class PCA(SpectralEstimator, PCAOptions):
     """Exact principal component analysis.
 
     Parameters
@@ -43,36 +44,11 @@ class PCA(SpectralEstimator):
         A torch device, such as "cuda", to stream host data through.
     """
 
-    _options = PCAOptions
+    _method_type = PCAMethod
 
     loadings_ = fitted("loadings", "The axes times their standard deviations, one variable a row.")
     noise_variance_ = fitted("spectrum.noise_variance", "The mean variance of the directions that were not kept.")
     variable_contributions_ = fitted(lambda found: found.spectrum.axes.T**2, "Each variable's share of each axis.")
-
-    def __init__(
-        self,
-        n_components: int | float | str | None = None,
-        *,
-        keep_info: float | None = None,
-        center: bool = True,
-        scale: bool = False,
-        whiten: bool = False,
-        ddof: float = 1,
-        missing: str = "error",
-        solver: str = "auto",
-        random_state: Any = 0,
-        device: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        self.keep_info = keep_info
-        self.center = center
-        self.scale = scale
-        self.whiten = whiten
-        self.ddof = ddof
-        self.missing = missing
-        self.solver = solver
-        self.random_state = random_state
-        self.device = device
 
     def reduce(self, X: Any, *, n_dimensions: int | float | None = None, keep_info: float | None = None) -> Any:
         """Return the scores on fewer of the kept components, without a refit."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
 
 from isotrope.estimators.base import SpectralEstimator, fitted
-from isotrope.methods.whitening import WhiteningOptions
+from isotrope.methods.whitening import WhiteningMethod, WhiteningOptions
 
 
-class Whitening(SpectralEstimator):
+@dataclass(eq=False, repr=False)
+class Whitening(SpectralEstimator, WhiteningOptions):
     """Make the covariance the identity, on the data's true rank.
 
     Parameters
@@ -27,33 +28,8 @@ class Whitening(SpectralEstimator):
         As for `PCA`.
     """
 
-    _options = WhiteningOptions
+    _method_type = WhiteningMethod
 
     variances_ = fitted("variances", "What is divided out along each axis, with shrinkage and eps. Null axes have 0.")
     amplification_ = fitted("amplification", "The largest factor by which any direction is stretched.")
     whitening_ = fitted(lambda found: found.projection.forward.matrix(), "The matrix W of ``(X - mean_) @ W``.")
-
-    def __init__(
-        self,
-        method: str = "zca",
-        n_components: int | float | None = None,
-        *,
-        eps: float = 0.0,
-        power: float = 0.5,
-        shrinkage: str | None = None,
-        ddof: float = 1,
-        missing: str = "error",
-        solver: str = "auto",
-        random_state: Any = 0,
-        device: Any = None,
-    ) -> None:
-        self.method = method
-        self.n_components = n_components
-        self.eps = eps
-        self.power = power
-        self.shrinkage = shrinkage
-        self.ddof = ddof
-        self.missing = missing
-        self.solver = solver
-        self.random_state = random_state
-        self.device = device

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import io
 import math
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from tokenize import TokenError
 
 import numpy as np
+from numpy.lib import format as npy
 
 from isotrope.core.arrays import Array, DType
 from isotrope.core.errors import InputError
-from isotrope.files.chunk import Chunk, rows_per_chunk
 from isotrope.files.columns import select
-from isotrope.files.limits import MAX_ARRAY_COLUMNS, check_columns
-from isotrope.files.notes import Notes
 from isotrope.files.options import ReadOptions
+from isotrope.files.reader import MAX_ARRAY_COLUMNS, Notes, check_columns, rows_per_chunk
 from isotrope.files.stored import Stored
+from isotrope.sources.block import Block
 
 # Binary rows need no parser's scratch space, so chunks can be larger, and fewer d x d summaries need merging.
 _CHUNKS_JOINED = 3
 
 # Deflate cannot pack more bytes than this into one.
 BEST_GZIP_RATIO = 1032
+# Room for any two-dimensional shape, so that a header can be rewritten once the number of rows is known.
+HEADER_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -106,12 +110,12 @@ class ArrayReader:
         self.image_shape = array.shape[1:] if len(array.shape) > 2 and self._all else None
         self.notes = Notes()
 
-    def chunks(self, start: int = 0) -> Iterator[Chunk]:
+    def chunks(self, start: int = 0) -> Iterator[Block]:
         chosen = self.selection
         for block in self._array.blocks(start, _CHUNKS_JOINED * rows_per_chunk(chosen.width, self.dtype.itemsize)):
             ids, labels = (None if at is None else as_text(block[:, at]) for at in (chosen.id, chosen.label))
             values = block if self._all else block[:, chosen.values]
-            yield Chunk(values, ids, labels, self._array.file.name, range(start + 1, start + 1 + len(block)))
+            yield Block(values, range(start + 1, start + 1 + len(block)), ids, labels, self._array.file.name)
             start += len(block)
 
 
@@ -122,3 +126,28 @@ def as_text(vector: Array) -> list[str]:
     if vector.dtype.kind == "S":
         return [value.decode(errors="replace") for value in vector.tolist()]
     return list(map(str, vector.tolist()))
+
+
+def is_npy(file: Stored) -> bool:
+    return file.magic.startswith(npy.MAGIC_PREFIX)
+
+
+def npy_array(file: Stored) -> RawArray:
+    with file.open() as stream:
+        try:
+            read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+            shape, fortran, dtype = read(stream)
+        except (ValueError, TypeError, SyntaxError, TokenError):
+            raise InputError(f"{file.name} is truncated or damaged: its .npy header cannot be read.") from None
+        offset = stream.tell()
+    if dtype.kind in "OV" or dtype.itemsize == 0:
+        raise InputError(f"{file.name} holds Python objects or records. Save a plain array of numbers instead.")
+    if fortran and file.gzipped:
+        raise InputError(f"{file.name} is stored by columns, so its rows cannot be read while gzipped. Unpack it.")
+    return RawArray(file, offset, shape, dtype, fortran)
+
+
+def npy_header(shape: tuple[int, int], dtype: DType) -> bytes:
+    fields = repr({"descr": dtype.str, "fortran_order": False, "shape": shape}).encode()
+    start = npy.magic(1, 0) + struct.pack("<H", HEADER_BYTES - npy.MAGIC_LEN - 2)
+    return (start + fields).ljust(HEADER_BYTES - 1) + b"\n"

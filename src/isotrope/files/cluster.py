@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from isotrope.compute.plan import Planner
 from isotrope.core.errors import InputError, import_extra, option
-from isotrope.files.dataset import open_dataset
+from isotrope.files.dataset import Dataset, open_dataset
 from isotrope.files.options import ReadOptions
-from isotrope.files.source import Files
 from isotrope.kernels.pool import job, spans
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source, Summary
@@ -23,11 +23,12 @@ _PATIENCE = 10
 
 
 class Cluster(Source):
-    def __init__(self, files: Files, paths: Sequence[str], options: ReadOptions) -> None:
+    def __init__(self, files: Dataset, paths: Sequence[str], options: ReadOptions) -> None:
         self.files, self.layout, self.carry = files, files.layout, files.carry
+        self.planner = files.planner
         self.n_rows, self.estimated_rows, self.rereading = files.n_rows, files.estimated_rows, files.rereading
         # Every file must give the columns that the first one chose.
-        options = replace(options, labels=None, columns=files.dataset.names or options.columns)
+        options = replace(options, labels=None, columns=files.names or options.columns)
         self.parts = [
             (str(Path(path).resolve()), replace(options, rows=rows)) for path in paths for rows in _runs(path)
         ]
@@ -40,20 +41,20 @@ class Cluster(Source):
 
         from isotrope.sources.dask import tree_total
 
-        work = _Work(summarise, self.carry)
+        work = _Work(summarise, self.carry, self.planner)
         with ExitStack() as watches:  # Workers open the files afresh, so they cannot see a change between passes.
-            for file in self.files.dataset.files:
+            for file in self.files.files:
                 watches.enter_context(file.watched())
             return tree_total([delayed(work.run)(delayed(part, traverse=False)) for part in self.parts])
 
 
 class _Work:
-    def __init__(self, summarise: Callable[[Block], Any], carry: Any) -> None:
-        self.summarise, self.carry = summarise, carry
+    def __init__(self, summarise: Callable[[Block], Any], carry: Any, planner: Planner) -> None:
+        self.summarise, self.carry, self.planner = summarise, carry, planner
 
     def run(self, part: tuple[str, ReadOptions]) -> Any:
-        files = Files(open_dataset(*part))
-        files.carry = self.carry
+        files = open_dataset(*part).opened()
+        files.carry, files.planner = self.carry, self.planner
         return job(files.reduce, limit=1)(self.summarise)
 
 
@@ -65,7 +66,7 @@ def _runs(path: str) -> list[slice]:
 
 
 @contextmanager
-def on_cluster(address: str, files: Files, paths: Sequence[str], options: ReadOptions) -> Iterator[Source]:
+def on_cluster(address: str, files: Dataset, paths: Sequence[str], options: ReadOptions) -> Iterator[Source]:
     if "-" in paths or options.rows != slice(None):
         raise InputError(f"{option('scheduler')} takes whole files, without {option('rows')} or standard input.")
     distributed = import_extra("distributed", "dask")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 from os import PathLike
@@ -12,19 +13,25 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.errors import InputError, option
-from isotrope.core.layout import listed
-from isotrope.files.binary import ArrayReader, as_text
-from isotrope.files.chunk import Chunk, Reader
+from isotrope.core.layout import Layout, listed
+from isotrope.files.ahead import ahead
+from isotrope.files.binary import ArrayReader, as_text, is_npy, npy_array
 from isotrope.files.columns import Selection, folded
 from isotrope.files.idx import idx_array, is_idx
 from isotrope.files.labels import read_labels
-from isotrope.files.notes import Notes
-from isotrope.files.npy import is_npy, npy_array
 from isotrope.files.options import ReadOptions
-from isotrope.files.rounding import huge_columns, rounding_note
+from isotrope.files.reader import Notes, Reader, huge_columns, rounding_note
 from isotrope.files.stored import Stored
+from isotrope.sources.block import Block
+from isotrope.sources.source import Source
 
-__all__ = ["Chunk", "Dataset", "open_dataset"]
+# Wraps each pass over the blocks, given about how many rows they hold, to show progress.
+Watch = Callable[[Iterator[Block], int], Iterable[Block]]
+
+# Keeping up to this much saves reading twice, and leaves the process well under 500 MB.
+_KEPT_BYTES = 192 * 2**20
+# Reading a cell again, in BLAS multiply-adds: from a binary file, and from text.
+_BINARY_COST, _TEXT_COST = 200.0, 5000.0
 
 
 def open_dataset(
@@ -56,8 +63,14 @@ def open_dataset(
     return Dataset(files, readers, options)
 
 
-class Dataset:
-    """The chosen rows and columns of some files. ``chunks`` reads them, as often as it is called."""
+class Dataset(Source):
+    """The chosen rows and columns of some files. ``chunks`` reads them, as often as it is called.
+
+    A job reads small files once and keeps them. It reads large ones on every pass, ahead of the work.
+    """
+
+    _watch: Watch | None = None
+    _kept: list[Block] | None = None
 
     def __init__(self, files: Sequence[Stored], readers: Sequence[Reader], options: ReadOptions) -> None:
         self.files, self._readers = files, readers
@@ -68,6 +81,8 @@ class Dataset:
         self.image_shape = readers[0].image_shape
         self.id_name, self.label_name = chosen.id_name, chosen.label_name
 
+        self.layout = replace(Layout.of(self.n_columns, self.dtype, self.names), image_shape=self.image_shape)
+
         rows = options.rows
         must_count = options.labels is not None or min(rows.start or 0, rows.stop or 0) < 0
         counts = [sum(map(len, r.chunks())) if must_count and r.n_rows is None else r.n_rows for r in readers]
@@ -75,6 +90,7 @@ class Dataset:
         self._rows = range(sys.maxsize if total is None else total)[rows]
         self.n_rows = None if total is None else len(self._rows)
         self.estimated_rows = self.n_rows or max(1, len(range(sum(r.estimated_rows for r in readers))[rows]))
+        self._counted_rows = self.n_rows
         if not self._rows:
             raise _no_rows(total)
 
@@ -89,7 +105,28 @@ class Dataset:
         """What was skipped or set aside. The foot of a long text file is seen only by a pass over it."""
         return list(dict.fromkeys(chain(*(reader.notes for reader in self._readers), self._notes)))
 
-    def chunks(self) -> Iterator[Chunk]:
+    def opened(self, watch: Watch = lambda blocks, rows: blocks) -> Dataset:
+        if self._watch:
+            return self
+        opened = copy.copy(self)
+        opened._watch = watch
+        if self.estimated_rows * self.n_columns * self.dtype.itemsize <= _KEPT_BYTES:
+            opened._kept = list(opened.read())
+        else:
+            opened.rereading = _TEXT_COST if self.n_rows is None else _BINARY_COST
+        return opened
+
+    def read(self) -> Iterator[Block]:
+        if self._kept is not None:
+            yield from self._kept
+            return
+        seen, blocks = 0, ahead(self.chunks())
+        for block in self._watch(blocks, self.estimated_rows) if self._watch else blocks:
+            seen += len(block)
+            yield block
+        self.n_rows = self.estimated_rows = seen
+
+    def chunks(self) -> Iterator[Block]:
         wanted, seen = self._rows, 0
         for reader in self._readers:
             if isinstance(reader, ArrayReader):
@@ -103,12 +140,12 @@ class Dataset:
                     yield self._finished(chunk[here.start - seen : here.stop - seen : here.step], here)
                 wanted, seen = wanted[len(here) :], seen + len(chunk)
                 # A pass that wants the last row runs to the end, where a gzipped file is verified.
-                if not wanted and seen != self.n_rows:
+                if not wanted and seen != self._counted_rows:
                     return
         if wanted == self._rows:
             raise _no_rows(seen)
 
-    def _finished(self, chunk: Chunk, rows: range) -> Chunk:
+    def _finished(self, chunk: Block, rows: range) -> Block:
         labels = chunk.labels if self._labels is None else as_text(self._labels[rows.start : rows.stop : rows.step])
         values = chunk.values.astype(self.dtype, copy=False)
         if chunk.values.dtype.kind in "iu" and self.dtype == FLOAT64:

@@ -9,10 +9,10 @@ import numpy as np
 
 from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError, option
+from isotrope.files.binary import is_npy, npy_array
 from isotrope.files.idx import idx_array, is_idx
 from isotrope.files.lines import Lines, check_decoded, decode
-from isotrope.files.notes import Notes
-from isotrope.files.npy import is_npy, npy_array
+from isotrope.files.reader import Notes
 from isotrope.files.stored import Stored
 
 

@@ -11,8 +11,7 @@ import charset_normalizer
 import numpy as np
 
 from isotrope.core.errors import InputError, option
-from isotrope.files.chunk import CHUNK_BYTES
-from isotrope.files.limits import MAX_LINE_BYTES
+from isotrope.files.reader import CHUNK_BYTES, MAX_LINE_BYTES
 from isotrope.files.stored import Stored
 
 # The first block shows the encoding and the layout. A file that fits is parsed sooner than pyarrow is imported.

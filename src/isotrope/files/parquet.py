@@ -13,13 +13,19 @@ import pyarrow.parquet
 from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.errors import InputError, option
 from isotrope.files.arrow import matrix, texts
-from isotrope.files.chunk import Chunk, rows_per_chunk
 from isotrope.files.columns import EMPTY, numbers_rows, select
-from isotrope.files.limits import MAX_ARRAY_COLUMNS, MAX_TABLE_COLUMNS, check_columns
-from isotrope.files.notes import Notes
 from isotrope.files.options import ReadOptions
-from isotrope.files.rounding import huge_columns, rounding_note
+from isotrope.files.reader import (
+    MAX_ARRAY_COLUMNS,
+    MAX_TABLE_COLUMNS,
+    Notes,
+    check_columns,
+    huge_columns,
+    rounding_note,
+    rows_per_chunk,
+)
 from isotrope.files.stored import Stored
+from isotrope.sources.block import Block
 
 # Enough rows to tell a row number from a measurement.
 SAMPLE_ROWS = 256
@@ -80,7 +86,7 @@ class ParquetReader:
             self.dtype = FLOAT64
         self._may_round = [self.dtype == FLOAT64 and not pa.types.is_floating(kind) for kind in kinds]
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[Block]:
         chosen, start = self._chosen, 1
         carried = [at for at in (chosen.id, chosen.label) if at is not None]
         names = list(map(chosen.name, chosen.values))
@@ -94,7 +100,7 @@ class ParquetReader:
                 )
             except (pa.ArrowException, UnicodeError) as error:
                 raise InputError(f"{self._file.name}: the IDs or labels cannot be read as text ({error}).") from None
-            yield Chunk(values, ids, labels, self._file.name, range(start, start + len(values)))
+            yield Block(values, range(start, start + len(values)), ids, labels, self._file.name)
             start += len(values)
         if start - 1 != self.n_rows:
             raise self._damaged(f"it has {start - 1:,} of {self.n_rows:,} rows")

@@ -18,10 +18,10 @@ import numpy as np
 from isotrope.core.arrays import Array, result_dtype
 from isotrope.core.errors import InputError
 from isotrope.files.atomic import atomic, check_folder
-from isotrope.files.chunk import Chunk
+from isotrope.files.binary import npy_header
 from isotrope.files.columns import distinct_names
-from isotrope.files.npy import npy_header
 from isotrope.kernels import pool
+from isotrope.sources.block import Block
 
 # The columns of text in a chunk, and its numbers.
 Part = tuple[list[Sequence[str]], Array]
@@ -45,7 +45,7 @@ def check_writable(path: str | PathLike[str]) -> None:
 
 def write_rows(
     path: str | PathLike[str],
-    chunks: Iterable[Chunk],
+    chunks: Iterable[Block],
     names: Sequence[str],
     id_name: str | None = None,
     label_name: str | None = None,

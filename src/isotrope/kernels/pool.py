@@ -22,7 +22,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from isotrope.core.arrays import CACHED_CELLS, Matrix
-from isotrope.core.container import cpu_limit
+from isotrope.core.resources import cpu_limit
 from isotrope.kernels.workers import Task, Workers
 
 Item = TypeVar("Item")

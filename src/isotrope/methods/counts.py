@@ -8,10 +8,9 @@ from functools import partial
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Vector
-from isotrope.core.estimate import Bounds
 from isotrope.core.frame import TOLERANCES, Frame
-from isotrope.core.request import Cut
 from isotrope.core.summary import Table
+from isotrope.core.truncation import Bounds, Cut
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
 from isotrope.methods.pca import Components
 
@@ -33,7 +32,7 @@ def component_counts(components: Components) -> dict[str, int]:
     if not (options.center and options.scale):
         standardised = components.bounds_under(replace(options.request(), center=True, scale=True))
     if standardised:
-        thresholds = parallel_thresholds(frame.centre.count, varying, options.random_state)
+        thresholds = parallel_thresholds(frame.height, varying, options.random_state)
         counts["Parallel analysis"] = standardised.agreed_count(
             lambda values: parallel_count(values**2 / frame.degrees, thresholds)
         )

@@ -5,19 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import Matrix, Vector
+from isotrope.core.arrays import Matrix, Vector, column_squares
 from isotrope.core.frame import Frame
-from isotrope.core.memory import require_room
-from isotrope.passes.limits import refuse
+from isotrope.core.resources import require_room
+from isotrope.core.spectrum import completed
 from isotrope.passes.residuals import project
 from isotrope.sources.block import Block
 
 # A row has left the data's span once it is this many times further off than rounding could take it.
-_OFF_THE_SPAN = 100.0
+_OFF_THE_SPAN = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +30,10 @@ class Gaussian:
     variances: Vector
     rest: float
 
-    @property
+    @cached_property
     def rounding(self) -> float:
         """The squared distance from the span within which a row is still on it."""
-        return _OFF_THE_SPAN**2 * float(self.frame.floor @ self.frame.floor) / self.frame.centre.count
+        return _OFF_THE_SPAN**2 * self.frame.floor_beside(self.axes) / self.frame.centre.count
 
     def covariance(self) -> Matrix:
         return self._matrix(self.variances, self.rest, 1)
@@ -44,7 +45,13 @@ class Gaussian:
         width = self.frame.layout.width
         require_room(2 * width**2, f"A {width:,} x {width:,} matrix", "Work with the components.")
         units = 1.0 if self.frame.scale is None else self.frame.scale**power
-        axes = self.axes * units
+        axes = self.axes
+        if elsewhere and self.frame.is_graded:
+            # Taking the axes' part from a multiple of the identity would cancel, so the other axes are spelt out.
+            others = completed(axes, width, column_squares(axes) == 0)[len(axes) :]
+            axes = np.vstack([axes, others - others @ axes.T @ axes])
+            along_axes, elsewhere = np.pad(along_axes, (0, len(others)), constant_values=elsewhere), 0.0
+        axes = axes * units
         matrix = (axes * (along_axes - elsewhere)[:, None]).T @ axes
         matrix.flat[:: width + 1] += elsewhere * units**2
         return matrix
@@ -56,7 +63,7 @@ class Gaussian:
             t2 = block.fetch((scores * scores) @ inverse)
             q = np.zeros_like(t2) if residuals is None else block.column_squares(residuals.T)
             if not np.isfinite(t2 + q).all():
-                refuse(block)
+                block.refuse()
             yield rows, t2, q
 
     @np.errstate(all="ignore")

@@ -11,10 +11,10 @@ import numpy as np
 from isotrope.core.arrays import FLOAT64, Matrix, Vector, reciprocal
 from isotrope.core.errors import InputError, IsotropeWarning, check_choice, option
 from isotrope.core.layout import quoted
-from isotrope.core.memory import require_room
 from isotrope.core.moments import Moments
+from isotrope.core.resources import require_room
 from isotrope.methods.gaps import POLICIES, Gaps, condition, inverse_root
-from isotrope.passes.scatter import block_moments
+from isotrope.passes.moments import block_moments
 from isotrope.sources.block import Block
 from isotrope.sources.integers import subtract_exactly
 from isotrope.sources.source import Prepared, Source

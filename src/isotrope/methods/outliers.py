@@ -10,8 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector
-from isotrope.core.checks import is_number
-from isotrope.core.errors import InputError
+from isotrope.core.errors import InputError, is_number
 from isotrope.methods.pca import Components
 
 # Simulated rows. Their first three cumulants then place a limit to about a twentieth of Q's standard deviation.
@@ -62,10 +61,16 @@ class Outliers:
         return np.asarray(self.flagged, dtype)
 
 
+def _sample_size(components: Components) -> float:
+    """Weights count as copies of their rows, unless they add up to fewer than the rows and so must be shares."""
+    return max(components.centre.count, components.centre.rows)
+
+
 def _t2_limit(components: Components, alpha: float, training: bool) -> float:
     from scipy.special import betainccinv
 
-    n, k, degrees = components.centre.count, len(components.gaussian.variances), components.spectrum.frame.degrees
+    n, k = _sample_size(components), len(components.gaussian.variances)
+    degrees = components.spectrum.frame.degrees * n / components.centre.count
     if not 0 < k < n - 1:
         return math.inf
     if training:  # A row helped to set the covariance that it is measured by, which bounds its distance.
@@ -78,8 +83,10 @@ def _q_limit(components: Components, alpha: float, training: bool) -> float:
     """Match a chi-square to the first three cumulants of Q, which unlike Jackson and Mudholkar's form cannot fail."""
     from scipy.special import chdtri
 
-    spectrum, n = components.spectrum, components.centre.count
-    if not spectrum.noise_variance or not 0 < len(components.gaussian.variances) < n - 2:
+    spectrum, n, k = components.spectrum, _sample_size(components), len(components.gaussian.variances)
+    if n - components.options.center - k < 2 and k < np.count_nonzero(spectrum.frame.squares):
+        return math.inf  # So few rows would lie on or near the components whatever their distribution.
+    if not spectrum.noise_variance or not k:
         return components.gaussian.rounding
     mean, std, skewness = _q_moments(components)[training]
     skewness = math.copysign(max(abs(skewness), _LEAST_SKEWNESS), skewness)
@@ -87,7 +94,7 @@ def _q_limit(components: Components, alpha: float, training: bool) -> float:
     deviations = (chdtri(dof, alpha if skewness > 0 else 1 - alpha) - dof) * skewness / 4
     # The mean, too, was fitted to the training rows.
     centring = 1 + components.options.center / n * (-1 if training else 1)
-    return float((mean + std * deviations) * centring * spectrum.residual.sum_of_squares)
+    return float((mean + std * deviations) * centring * spectrum.residual.sum_of_squares * n / components.centre.count)
 
 
 def _q_moments(components: Components) -> list[tuple[float, float, float]]:
@@ -109,9 +116,11 @@ def _simulate_q(components: Components) -> tuple[Vector, Vector]:
     """
     spectrum, rng = components.spectrum, np.random.default_rng(0)
     kept = spectrum.values[~spectrum.null] ** 2 / spectrum.residual.sum_of_squares
-    rows = components.centre.count - components.options.center
+    rows = _sample_size(components) - components.options.center
     dof = rows - len(kept)
-    unkept, copies = _unkept_levels(components, max(min(dof, np.count_nonzero(spectrum.frame.squares) - len(kept)), 1))
+    unkept, copies = _unkept_levels(
+        components, max(min(dof, int(np.count_nonzero(spectrum.frame.squares)) - len(kept)), 1)
+    )
     unit = max(unkept[0], 1 / dof)
     eigenvalues = np.append(unkept, np.minimum(kept, _STRONG * unit))
     dofs = np.r_[copies, np.ones(len(kept)), max(dof - copies.sum(), 0)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import Matrix, Vector
+from isotrope.core.arrays import EXACT_WHOLE, Matrix, Vector
 from isotrope.core.errors import InputError
 from isotrope.kernels.pool import job, quiet_blas
 
@@ -23,7 +23,7 @@ def parallel_thresholds(n_rows: float, n_columns: int, random_state: Any, quanti
 
     No rows are drawn, so the cost does not depend on ``n_rows``. Entries past the noise's rank are 0.
     """
-    freedom = round(n_rows) - 1
+    freedom = round(min(n_rows, EXACT_WHOLE)) - 1
     if freedom < 1:
         raise InputError(f"Parallel analysis needs at least 2 rows; got n_samples={n_rows:g}.")
     rng = np.random.default_rng(random_state)

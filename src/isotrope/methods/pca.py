@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector
-from isotrope.core.checks import check_flags
 from isotrope.core.errors import InputError, option
-from isotrope.core.estimate import Bounds
 from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout, quoted
-from isotrope.core.moments import Centre
+from isotrope.core.moments import Centre, Tally, tally_from_record
+from isotrope.core.options import check_declared, declare, declare_ddof, declare_seed, declare_solver
 from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, Record, prefixed
-from isotrope.core.request import Cut, Request
-from isotrope.core.root import Tally, tally_from_record
 from isotrope.core.spectrum import Spectrum
 from isotrope.core.summary import Summary, Table, variance_table
+from isotrope.core.truncation import Bounds, Cut
 from isotrope.kernels.pool import cached_job
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
 from isotrope.solvers import solve as solvers
+from isotrope.solvers.estimate import Request
 from isotrope.sources.source import Source
 
 # A column with this share of the variance is the first component by itself, usually because of its units.
@@ -34,17 +33,22 @@ _DOMINANT = 0.9
 _COLUMNS_SHOWN, _COMPONENTS_SHOWN = 30, 6
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class PCAOptions:
-    n_components: int | float | str | None = None
-    keep_info: float | None = None
-    center: bool = True
-    scale: bool = False
-    whiten: bool = False
-    ddof: float = 1
-    solver: str = "auto"
-    random_state: int = 0
+    n_components: int | float | str | None = declare(
+        None, 'Keep a count (50), a share of the variance (0.95), or what "parallel" analysis keeps.'
+    )
+    _: KW_ONLY
+    keep_info: float | None = declare(None, "Keep this share of the sum of singular values.")
+    center: bool = declare(True, "Whether to take off each column's mean.")
+    scale: bool = declare(False, "Divide each column by its standard deviation.")
+    whiten: bool = declare(False, "Divide the scores by their standard deviations.")
+    ddof: float = declare_ddof()
+    solver: str = declare_solver()
+    random_state: Any = declare_seed()
 
+
+class PCAMethod(PCAOptions):
     @property
     def by_parallel_analysis(self) -> bool:
         return isinstance(self.n_components, str) and self.n_components == "parallel"
@@ -53,7 +57,7 @@ class PCAOptions:
         self.request()
 
     def request(self) -> Request:
-        check_flags(center=self.center, scale=self.scale, whiten=self.whiten)
+        check_declared(self)
         cut = Cut.of(
             None if self.by_parallel_analysis and self.keep_info is None else self.n_components, self.keep_info
         )
@@ -94,7 +98,7 @@ def above_noise(values: Vector, frame: Frame, seed: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Components:
-    options: PCAOptions
+    options: PCAMethod
     spectrum: Spectrum
     tally: Tally | None
 
@@ -107,7 +111,7 @@ class Components:
     @classmethod
     def from_record(cls, record: Record, layout: Layout) -> Components:
         tally = tally_from_record(record.within("moments_"))
-        return cls(record.options(PCAOptions), Spectrum.from_record(record, layout), tally)
+        return cls(record.options(PCAMethod), Spectrum.from_record(record, layout), tally)
 
     @property
     def centre(self) -> Centre:

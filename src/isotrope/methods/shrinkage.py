@@ -15,13 +15,12 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, GOLDEN, ROUNDING, Array, Vector, result_dtype
 from isotrope.core.errors import InputError, option
-from isotrope.core.memory import require_room
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.projection import Affine
 from isotrope.core.record import Fields, Record, prefixed
+from isotrope.core.resources import require_room
 from isotrope.kernels.pool import cached_job
-from isotrope.passes.limits import refuse
-from isotrope.passes.scatter import block_moments
+from isotrope.passes.moments import block_moments
 from isotrope.sources.block import Block, Piece
 from isotrope.sources.device import library
 from isotrope.sources.source import Source
@@ -61,7 +60,7 @@ class Folds:
         def summarise(part: Block) -> Folds:
             places = _places(part)
             part = part if scores is None else _scored(scores, part)
-            return cls(tuple(block_moments(part.without(places != fold), careful=True) for fold in range(FOLDS)))
+            return cls(tuple(block_moments(part.without(places != fold), precise=True) for fold in range(FOLDS)))
 
         if not block.on_host or not len(block):
             parts = (part for _, part in block.parts(on_device=True))
@@ -153,7 +152,7 @@ def _places(part: Block) -> Array:
     """Deal the rows to the folds by the phase of their keys, which rounding almost never takes across a boundary."""
     keys = _keys(part)
     if not np.isfinite(keys).all():
-        refuse(part)
+        part.refuse()
     frequencies = _FREQUENCIES[result_dtype(part.dtype)]
 
     def cycles(frequency: float) -> int:

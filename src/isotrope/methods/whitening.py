@@ -2,49 +2,49 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector, reciprocal
-from isotrope.core.checks import check_amount, is_number
-from isotrope.core.errors import InputError, check_choice, option
+from isotrope.core.errors import InputError, check_amount, is_number, option
 from isotrope.core.layout import Layout
-from isotrope.core.memory import require_room
-from isotrope.core.moments import Centre
+from isotrope.core.moments import Centre, Tally, tally_from_record
+from isotrope.core.options import check_declared, declare, declare_ddof, declare_seed, declare_solver
 from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, Record, prefixed
-from isotrope.core.request import Cut, Request
-from isotrope.core.root import Tally, tally_from_record
+from isotrope.core.resources import require_room
 from isotrope.core.spectrum import Spectrum, completed
 from isotrope.core.summary import Summary
+from isotrope.core.truncation import Cut
 from isotrope.kernels.pool import cached_job, side_by_side
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.shrinkage import Folds
 from isotrope.solvers import solve as solvers
+from isotrope.solvers.estimate import Request
 from isotrope.sources.source import Source
 
-METHODS = ("zca", "pca", "cholesky", "zca-cor", "pca-cor")
 
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class WhiteningOptions:
-    method: str = "zca"
-    n_components: int | float | None = None
-    eps: float = 0.0
-    power: float = 0.5
-    shrinkage: str | None = None
-    ddof: float = 1
-    solver: str = "auto"
-    random_state: int = 0
+    method: str = declare("zca", "zca stays closest to the input.", ("zca", "pca", "cholesky", "zca-cor", "pca-cor"))
+    n_components: int | float | None = declare(None, "Reduce to a count (50) or a share of the variance (0.95).")
+    _: KW_ONLY
+    eps: float = declare(0.0, "Add this to every variance.")
+    power: float = declare(0.5, "From 0, which does nothing, to 0.5, which whitens fully.")
+    shrinkage: str | None = declare(None, "Cross-validate the variances, to spare the noise.", (None, "auto"))
+    ddof: float = declare_ddof()
+    solver: str = declare_solver()
+    random_state: Any = declare_seed()
 
+
+class WhiteningMethod(WhiteningOptions):
     def check(self) -> None:
         self.request()
 
     def request(self) -> Request:
-        check_choice("method", self.method, METHODS)
-        check_choice("shrinkage", self.shrinkage, (None, "auto"))
+        check_declared(self)
         check_amount("eps", self.eps)
         if not is_number(self.power) or not 0 <= self.power <= 0.5:
             raise InputError(f"{option('power')} must be from 0 to 0.5; got {self.power!r}.")
@@ -97,7 +97,7 @@ class WhiteningOptions:
 class Whitener:
     """``variances`` are those divided out along the axes, 0 on null ones; ``rest`` is that of any other direction."""
 
-    options: WhiteningOptions
+    options: WhiteningMethod
     spectrum: Spectrum
     variances: Vector
     rest: float
@@ -114,7 +114,7 @@ class Whitener:
     def from_record(cls, record: Record, layout: Layout) -> Whitener:
         moments = record.within("moments_")
         return cls(
-            record.options(WhiteningOptions),
+            record.options(WhiteningMethod),
             Spectrum.from_record(record, layout),
             record.array("variances", "k"),
             record.value("other_variance", float),

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, Vector
-from isotrope.core.checks import whole_number
-from isotrope.core.errors import InputError
+from isotrope.core.errors import InputError, whole_number
 
 
 def check_axis(axis: Any) -> int:

@@ -9,8 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from isotrope.core.arrays import Array, result_dtype
-from isotrope.core.checks import whole_number
-from isotrope.core.errors import InputError
+from isotrope.core.errors import InputError, whole_number
 from isotrope.kernels.batch_norm_rows import SUMS, TABLE_ROWS
 from isotrope.nn.checks import check_axis, check_eps, check_finite, check_momentum, per_channel, real_array
 from isotrope.nn.functions import Saved, batch_norm_backward, normalise

@@ -6,8 +6,7 @@ from dataclasses import dataclass, fields
 from typing import ClassVar
 
 from isotrope.core.arrays import Vector
-from isotrope.core.checks import whole_number
-from isotrope.core.errors import InputError
+from isotrope.core.errors import InputError, whole_number
 from isotrope.core.record import Fields, Record
 from isotrope.nn.checks import (
     check_axis,

@@ -3,35 +3,86 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import (
-    CACHED_CELLS,
-    FLOAT64,
-    ROUNDING,
-    Array,
-    DType,
-    Matrix,
-    Vector,
-    aligned,
-    result_dtype,
-)
+from isotrope.compute.plan import ITERATION_PASSES, Plan
+from isotrope.core.arrays import FLOAT64, ROUNDING, Array, DType, Matrix, Vector, aligned, result_dtype
 from isotrope.core.projection import Affine
 from isotrope.kernels.pool import job
-from isotrope.passes.factor import Factor, times
-from isotrope.passes.limits import refuse
-from isotrope.sources.block import Block
-from isotrope.sources.buffers import add_to_rows
+from isotrope.sources.block import Block, Piece
+from isotrope.sources.buffers import add_to_rows, frozen
+from isotrope.sources.source import Source
 
-# The calls made for every piece, and BLAS's repacking of the matrix, stop showing at about this many rows.
-_LEAST_ROWS = 2048
 # Up to this many multiply-adds, working in float64 takes less time than casting the map would.
 _TINY_PRODUCT = 4096
-# An iteration has at least about this many passes in which to earn back the loading of compiled loops.
-ITERATION_PASSES = 8
+
+
+class Multiplier:
+    """A matrix, laid out as a plan wants it for multiplying one block's tiles.
+
+    ``pad`` lets the compiled loop add columns of zeros, up to a whole vector.
+    """
+
+    def __init__(self, plan: Plan, block: Block, matrix: Array, pad: bool = False) -> None:
+        self.plan, self.block, self.count, dtype = plan, block, matrix.shape[1], matrix.dtype
+        dense = len(plan.split.dense) if plan.split else block.width
+        self.loops, self.origin = plan.kernel == "loop", np.zeros(dense, dtype)
+        if self.loops and pad:
+            from isotrope.kernels.narrow import in_whole_units
+
+            if spare := in_whole_units(self.count, dtype) - self.count:
+                matrix = np.hstack([matrix, np.zeros((len(matrix), spare), dtype)])
+        if split := plan.split:
+            self.sparse = aligned(len(split.sparse), matrix.shape[1], dtype, matrix[split.sparse] if dense else matrix)
+            matrix = matrix[split.dense]
+        self.matrix = aligned(dense, matrix.shape[1], dtype, matrix) if self.loops else block.send(matrix)
+
+    def pieces(self, origin: Array, centred: bool = False) -> Iterator[Piece]:
+        """Yield the tiles to multiply. Unless the caller needs them ``centred``, the loop may take the origin off."""
+        block, plan = self.block, self.plan
+        as_stored = block.storage == "rows" and block.dtype == origin.dtype and block.weights is None
+        if self.loops:
+            from isotrope.kernels.narrow import products_scratch
+
+            if as_stored and not (centred or plan.split):
+                self.origin, origin = origin, self.origin
+            self.scratch = products_scratch(self.origin)
+        return block.pieces(origin, plan.arithmetic, plan.tile_rows, plan.split)
+
+    def add_products(self, piece: Piece, image: Any, cross: Any = None) -> None:
+        """``image += tile @ matrix``, and then ``cross += image.T @ tile`` for the dense columns."""
+        if piece.thin:
+            piece.thin.add_product(self.sparse, image)
+        if self.loops and piece.dense.flags.c_contiguous:
+            from isotrope.kernels.narrow import add_products
+
+            part = aligned(0 if cross is None else len(cross), len(self.matrix), image.dtype)
+            add_products(frozen(piece.dense), self.origin, self.scratch, self.matrix, image, part)
+            if cross is not None:
+                cross += part
+        elif len(self.matrix):
+            image += piece.dense @ self.matrix
+            if cross is not None:
+                self.block.add_products(cross.T, piece.dense, image)
+
+    def times(self, piece: Piece, out: Any) -> Any:
+        """Return ``tile @ matrix``, in ``out`` if that is given and saves a copy."""
+        if self.loops:
+            image = np.zeros((len(piece.lead), self.matrix.shape[1]), self.matrix.dtype)
+            self.add_products(piece, image)
+            return image[:, : self.count]
+        image = _matmul(piece.dense, self.matrix, out)
+        if piece.thin:
+            piece.thin.add_product(self.sparse, image)
+        return image
+
+
+def _matmul(left: Any, right: Any, out: Any) -> Any:
+    return left @ right if out is None else np.matmul(left, right, out=out)
 
 
 @np.errstate(all="ignore")
@@ -39,35 +90,39 @@ def apply(affine: Affine, block: Block, out: Any) -> None:
     """Write the block's image into ``out``."""
     dtype = result_dtype(block.dtype)
     in_place, affine = block.on_host and out.dtype == dtype, affine.cast(dtype)
-    plain, work = affine.diagonal is None, affine.factors[0].shape[1] * dtype.itemsize // 4
-    split = block.split(work, affine.origin) if plain else None
-    first = Factor(block, affine.factors[0], split, pad=True)
-    origin = first.take_over(affine.origin) if plain else affine.origin
+    plain = affine.diagonal is None
+    plan = block.planner.product(block, affine.factors[0].shape[1], dtype, affine.origin if plain else None)
+    first = Multiplier(plan, block, affine.factors[0], pad=True)
     second, bias = block.send(affine.factors[1]) if len(affine.factors) > 1 else None, block.send(affine.bias)
-    for piece in block.pieces(origin, dtype, block.step(dtype, _LEAST_ROWS, split), split):
+    for piece in first.pieces(affine.origin, centred=not plain):
         target = out[piece.rows] if in_place else None
         image = first.times(piece, target if second is None else None)
         if second is not None:
-            image = times(image, second, target)
+            image = _matmul(image, second, target)
         if affine.diagonal is not None:
             image += piece.dense * block.send(affine.diagonal)
         image = image + bias if target is None else add_to_rows(image, bias, target)
         # A NaN or an infinity anywhere in a row reaches every number of its image, so one column tells.
         if not abs(image[:, 0]).max() < np.inf:
-            refuse(block)
+            block.refuse()
         if not in_place:
             block.store(out, piece.rows, image)
 
 
-@np.errstate(all="ignore")
-def apply_to_few(affine: Affine, rows: Any) -> Array | None:
-    """Map a small array of floats at once: cutting it into pieces would take longer than the product.
+def is_few(rows: Any) -> bool:
+    """Say whether this is a small array of floats, for which opening a source would take longer than the work."""
+    return (
+        type(rows) is np.ndarray
+        and rows.ndim == 2
+        and rows.dtype in ROUNDING
+        and 0 < 2 * rows.size <= Source.planner.few_cells
+    )
 
-    Return None for anything else, and for rows with something amiss, which `apply` will name.
-    """
-    if type(rows) is not np.ndarray or rows.dtype not in ROUNDING or rows.shape[1:] != affine.origin.shape:
-        return None
-    if not 0 < rows.size <= CACHED_CELLS:
+
+@np.errstate(all="ignore")
+def apply_at_once(affine: Affine, rows: Any) -> Array | None:
+    """Map rows that are few. Return None for any others, and for rows with something amiss, which `apply` will name."""
+    if not is_few(rows) or rows.shape[1:] != affine.origin.shape:
         return None
     if rows.size * len(affine.bias) > _TINY_PRODUCT:
         image = _in_own_type(affine, rows)
@@ -95,30 +150,30 @@ class Product:
 
 @np.errstate(all="ignore")
 def product(affine: Affine, dtype: DType, once: bool, block: Block) -> Product:
-    """Multiply by the map and by the transposed rows, each piece while it is in cache.
+    """Multiply by the map and by the transposed rows, each tile while it is in cache.
 
     A pass that is made only ``once`` gathers the image's own products too, which an iteration has no use for.
     """
     affine, width = affine.cast(dtype), affine.width
-    block = block if once else replace(block, job_rows=ITERATION_PASSES * block.job_rows)
-    split = block.split(width * dtype.itemsize // 2, affine.origin) if block.count else None
-    first = Factor(block, affine.factors[0], split)
-    bias = block.send(affine.bias)
+    plan = block.planner.product(
+        block, width, dtype, affine.origin if block.count else None, 2 if once else ITERATION_PASSES
+    )
+    first, split, bias = Multiplier(plan, block, affine.factors[0]), plan.split, block.send(affine.bias)
     cross, sums = block.zeros(width, len(first.matrix)), block.zeros(width)
     gram = block.zeros(*(width, width) if once else (0, 0))
-    thin = aligned(len(split.thin) if split else 0, width, dtype)
-    for piece in block.pieces(first.take_over(affine.origin), dtype, block.step(dtype, _LEAST_ROWS, split), split):
+    sparse = aligned(len(split.sparse) if split else 0, width, dtype)
+    for piece in first.pieces(affine.origin):
         image = piece.lead[:, None] * bias
         first.add_products(piece, image, cross)
         block.add_products(sums, piece.lead, image)
         if once:
             block.add_products(gram, image, image)
         if piece.thin:
-            piece.thin.add_transposed_product(image, thin)
+            piece.thin.add_transposed_product(image, sparse)
     cross = block.fetch(cross)
-    if split and len(split.filled):
-        filled, cross = cross, np.empty((width, block.width))
-        cross[:, split.filled], cross[:, split.thin] = filled, thin.T
+    if split and len(split.dense):
+        dense, cross = cross, np.empty((width, block.width))
+        cross[:, split.dense], cross[:, split.sparse] = dense, sparse.T
     elif split:
-        cross = thin.T.astype(FLOAT64, order="C")
+        cross = sparse.T.astype(FLOAT64, order="C")
     return Product(cross, block.fetch(sums), block.fetch(gram))

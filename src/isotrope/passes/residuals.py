@@ -10,7 +10,7 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Matrix
 from isotrope.core.frame import Frame
-from isotrope.passes.factor import Factor
+from isotrope.passes.products import Multiplier
 from isotrope.sources.block import Block
 
 
@@ -18,8 +18,9 @@ def project(frame: Frame, axes: Matrix, block: Block, with_residuals: bool = Tru
     """Yield the scores and the residuals of a few rows at a time, both times the roots of the rows' weights."""
     affine = frame.map_in(axes.T)
     rest, bias, vectors = map(block.send, (frame.centre.less(affine.origin), affine.bias, axes))
-    factor = Factor(block, affine.factors[0], None, pad=True)
-    for piece in block.pieces(affine.origin, FLOAT64, block.step(FLOAT64, 512)):
+    plan = block.planner.product(block, len(axes), FLOAT64, None)._replace(tile_rows=block.step(FLOAT64, 512))
+    factor = Multiplier(plan, block, affine.factors[0], pad=True)
+    for piece in factor.pieces(affine.origin, centred=True):
         lead = 1 if block.weights is None else piece.lead[:, None]
         scores, residuals = factor.times(piece, None) + lead * bias, None
         if with_residuals:

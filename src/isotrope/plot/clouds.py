@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Matrix
-from isotrope.core.checks import is_number, whole_number
-from isotrope.core.errors import InputError
+from isotrope.core.errors import InputError, is_number, whole_number
 from isotrope.plot.canvas import axes_for, lighten, literal, short
 from isotrope.plot.colours import GREY, INK, Colouring
 from isotrope.plot.sample import Rows, Sample

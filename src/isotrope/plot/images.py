@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix
-from isotrope.core.checks import is_number
-from isotrope.core.errors import InputError
+from isotrope.core.errors import InputError, is_number
 from isotrope.core.layout import Layout
 from isotrope.methods.model import Model
 from isotrope.plot.colours import Colouring

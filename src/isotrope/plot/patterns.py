@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix
-from isotrope.core.checks import whole_number
-from isotrope.core.errors import InputError
+from isotrope.core.errors import InputError, whole_number
 from isotrope.plot import images
 from isotrope.plot.canvas import axes_for, lighten, literal, short
 from isotrope.plot.colours import INK, PALETTE

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector
-from isotrope.core.checks import seed_of
-from isotrope.core.errors import InputError
-from isotrope.files.inputs import source_of
-from isotrope.files.source import Files
+from isotrope.core.errors import InputError, seed_of
+from isotrope.inputs import source_of
 from isotrope.methods.model import Model
 from isotrope.sources.block import Block
 from isotrope.sources.device import to_host
@@ -67,9 +65,7 @@ class Rows:
         source = source_of(x)
         if ids is None and hasattr(x, "iloc") and isinstance(x.shape[0], int):
             ids = x.index
-        name = (
-            source.dataset.label_name if isinstance(source, Files) and labels is None else getattr(labels, "name", "")
-        )
+        name = source.label_name if labels is None else getattr(labels, "name", "")
         rows = cls(source, _column("labels", labels), _column("ids", ids), name if isinstance(name, str) else "")
         if source.n_rows is not None:
             rows._check_lengths(source.n_rows)
@@ -81,25 +77,19 @@ class Rows:
                 count = f"{seen:,}" if finished else "more"
                 raise InputError(f"There are {len(given):,} {name}, but X has {count} rows. Give one for each row.")
 
-    def _blocks(self) -> Iterator[tuple[Block, Sequence[str] | None, Sequence[str] | None]]:
-        source = self.source
-        if isinstance(source, Files):
-            return ((source.block_of(chunk), chunk.ids, chunk.labels) for chunk in source.chunks())
-        return ((block[rows], None, None) for block in source.blocks() for rows in block.steps(_BATCH_ROWS))
-
     def measured(
         self, model: Model[Any], function: RowFunction, width: int, seed: Any
     ) -> Iterator[tuple[Block, Points]]:
         """Yield each block with its results, which are NaN for the rows that the model drops."""
         model.layout.check(self.source.layout)
         draws, start = np.random.default_rng(seed_of(seed)), 0
-        for block, ids, labels in self._blocks():
+        for block in (whole[rows] for whole in self.source.blocks() for rows in whole.steps(_BATCH_ROWS)):
             here, start = slice(start, start + len(block)), start + len(block)
             self._check_lengths(start, finished=False)
             values = to_host(self.source.results(block, model.gaps.guard(function), width, FLOAT64))
             texts = [
                 np.broadcast_to(np.asarray(read, object), len(block)) if given is None else given[here]
-                for read, given in ((block.path, None), (ids, self.ids), (labels, self.labels))
+                for read, given in ((block.path, None), (block.ids, self.ids), (block.labels, self.labels))
             ]
             yield block, Points(values, draws.random(len(block)), texts[0], np.asarray(block.numbers), *texts[1:])
         self._check_lengths(start)

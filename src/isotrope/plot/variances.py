@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope.core.checks import whole_number
+from isotrope.core.errors import whole_number
 from isotrope.plot.canvas import axes_for, lighten
 from isotrope.plot.colours import ACCENT, GREY, PALETTE
 from isotrope.plot.view import View

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector
+from isotrope.core.moments import Tally
 from isotrope.core.projection import Affine
-from isotrope.core.root import Tally
 from isotrope.methods.model import Model
-from isotrope.methods.pca import Components, PCAOptions
+from isotrope.methods.pca import Components, PCAMethod
 from isotrope.methods.portable import model_of
 from isotrope.methods.whitening import Whitener
 from isotrope.passes.products import apply
@@ -65,7 +65,7 @@ class View:
         result = self.model.result
         if not isinstance(result, Whitener):
             return result if isinstance(result, Components) else None
-        options = PCAOptions(scale=result.spectrum.frame.scale is not None, ddof=result.options.ddof)
+        options = PCAMethod(scale=result.spectrum.frame.scale is not None, ddof=result.options.ddof)
         return Components(options, result.spectrum, result.tally if isinstance(result.tally, Tally) else None)
 
     def shares(self) -> Vector:

@@ -8,11 +8,11 @@ from os import PathLike
 from typing import Any
 
 from isotrope import __version__
-from isotrope.core.checks import whole_number
+from isotrope.core.errors import whole_number
 from isotrope.files.atomic import atomic, check_folder
 from isotrope.methods.counts import counts_table
 from isotrope.methods.model import Model
-from isotrope.methods.pca import PCAOptions
+from isotrope.methods.pca import PCAMethod
 from isotrope.plot import images
 from isotrope.plot.sample import Points, Rows, Sample
 from isotrope.plot.suffixes import check_suffix
@@ -87,7 +87,7 @@ def _stand_in(view: View, rows: Rows) -> View | None:
     """Fit as many principal components as there are factors or sources, for the scree plot and the outliers."""
     if not rows.source.rereadable or rows.source.estimated_rows <= len(view.names) + 1:
         return None
-    options = PCAOptions(len(view.names), scale=getattr(view.model.result.options, "scale", True))
+    options = PCAMethod(len(view.names), scale=getattr(view.model.result.options, "scale", True))
     return View(Model.fit(options, rows.source, view.model.gaps.policy))
 
 

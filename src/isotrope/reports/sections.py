@@ -14,7 +14,6 @@ import numpy as np
 
 from isotrope.core.arrays import Array, Matrix
 from isotrope.core.summary import Table
-from isotrope.files.source import Files
 from isotrope.plot import images, variances
 from isotrope.plot.colours import ACCENT, WARNING, Colouring, as_text
 from isotrope.plot.patterns import IMAGES_SHOWN, LOADINGS_SHOWN, cell_text
@@ -59,12 +58,12 @@ def _numbers(values: Array) -> list[float]:
 def what_was_read(rows: Rows, sample: Sample, paths: list[str]) -> Section:
     source, layout = rows.source, rows.source.layout
     return {
-        "files": [Path(path).name for path in paths] if isinstance(source, Files) else [],
+        "files": [Path(path).name for path in paths],
         "rows": sample.total + sample.dropped,
         "width": layout.width,
         "columns": list(map(str, (layout.names or ())[:NAMED_COLUMNS])),
         "image_shape": layout.image_shape,
-        "notes": source.dataset.notes if isinstance(source, Files) else [],
+        "notes": source.notes,
     }
 
 

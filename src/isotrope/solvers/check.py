@@ -12,8 +12,8 @@ from functools import lru_cache
 import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector
-from isotrope.core.estimate import Estimate, Sketch
 from isotrope.core.frame import TOLERANCES
+from isotrope.solvers.estimate import Estimate, Sketch
 
 # Enough that all of them miss an error of a hundred times the tolerance less than once in a million fits.
 PROBES = 8

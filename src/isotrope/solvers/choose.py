@@ -5,24 +5,18 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from isotrope.compute.plan import ITERATION_PASSES, Costs
 from isotrope.core.errors import InputError, option
 from isotrope.core.frame import TOLERANCES
 from isotrope.core.layout import Layout
-from isotrope.core.memory import DIRECT_COPIES, fits, require_room
-from isotrope.core.request import Request
-from isotrope.passes.factor import LOOP_SAVING
-from isotrope.passes.products import ITERATION_PASSES
+from isotrope.core.resources import DIRECT_COPIES, fits, require_room
 from isotrope.solvers.effort import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
 from isotrope.solvers.eigen import lapack_cost, pass_cost
-from isotrope.solvers.krylov import sample_stride
+from isotrope.solvers.estimate import Request
 from isotrope.solvers.shares import FIRST_GUESS
-from isotrope.sources.source import DENSE, Costs
-from isotrope.sources.split import worth_compiling
 
 # Passes that a whole block of vectors needs in float32, counting the one for the means.
 _BLOCK_PASSES = 6
-# A sample shows for little whether the spectrum is steep, so then even this share of the usual passes is worth a look.
-_IF_STEEP = 0.8
 # Allocating, centring and merging one entry of a direct route's matrix.
 _HANDLING = 1200
 # A share may need any number of components, so iterating has to promise this many times more.
@@ -45,7 +39,7 @@ _SMALL = Route("covariance", "the job is small")
 _CAREFUL = Route("qr", "squaring the data would lose its weakest components")
 
 
-def choose(n_rows: int, layout: Layout, request: Request, costs: Costs = DENSE) -> list[Route]:
+def choose(n_rows: int, layout: Layout, request: Request, costs: Costs) -> list[Route]:
     """Return the routes to try, in order. Each but the last may hand over to the next."""
     n, d, cut = max(n_rows, 1), layout.width, request.cut
     if request.solver == "auto" and DIRECT_COPIES * max(n, d) * d**2 < _NEGLIGIBLE:
@@ -85,8 +79,8 @@ def _iteration_budget(n: int, layout: Layout, request: Request, costs: Costs, sq
     order, step, usual = min(n, d), block_size(sought), usual_passes(sought, TOLERANCES[layout.dtype][0])
     needed = _BLOCK_PASSES * (4 + layout.dtype.itemsize) / 8
     if request.cut.count and not costs.rereading:
-        step, needed = step_size(sought), usual * (_IF_STEEP if sample_stride(n, step, costs) else 1)
-    compiled = worth_compiling(ITERATION_PASSES * LOOP_SAVING * n * d * layout.dtype.itemsize)
+        step, needed = step_size(sought), usual
+    compiled = request.planner.products_loop(ITERATION_PASSES * n * d, layout.dtype)
     product = costs.product(layout.dtype) * (1 if compiled else _UNCOMPILED)
     each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + upkeep(sought, step, d)
     # A direct route has eigenvectors to find too: by LAPACK, or by passes over its own small matrix.

@@ -8,15 +8,14 @@ from functools import partial
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, Matrix, Vector, add_outer
-from isotrope.core.estimate import Estimate, Sketch, rank_limit, wants_all
 from isotrope.core.frame import TOLERANCES, Frame
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Moments
-from isotrope.core.request import Cut, Request
-from isotrope.passes.limits import SMALL_JOB
-from isotrope.passes.scatter import block_moments
+from isotrope.core.truncation import Cut
+from isotrope.passes.moments import block_moments
 from isotrope.solvers.check import probes
 from isotrope.solvers.eigen import count_for_share, eigenpairs
+from isotrope.solvers.estimate import Estimate, Request, Sketch, rank_limit, wants_all
 from isotrope.solvers.graded import graded_pairs
 from isotrope.solvers.lanczos import Ritz
 from isotrope.solvers.polish import polished
@@ -36,10 +35,10 @@ def solve(source: Source, request: Request) -> Estimate | None:
     """Return None where squaring the data loses digits that cannot be won back."""
     layout, cut = source.layout, request.cut
     near_square = cut.count is None and not cut.by_variance and source.estimated_rows < _NEAR_SQUARE * layout.width
-    for careful in (True,) if near_square else (False, True):
-        moments = source.reduce(partial(block_moments, careful=careful), layout.width**2)
+    for precise in (True,) if near_square else (False, True):
+        moments = source.reduce(partial(block_moments, precise=precise), layout.width**2)
         estimate = from_moments(moments, layout, request)
-        final = careful or moments.noise.sum() < np.finfo(FLOAT32).eps * moments.squares.sum()
+        final = precise or moments.noise.sum() < np.finfo(FLOAT32).eps * moments.squares.sum()
         if not (estimate.whole or estimate.residual_is_sure()):
             estimate = from_moments(moments, layout, request, whole=True)
         if not estimate.residual_is_sure():
@@ -62,11 +61,11 @@ def _refined(estimate: Estimate, moments: Moments, source: Source, final: bool) 
     if not estimate.whole:
         estimate = from_moments(moments, source.layout, request, whole=True)
     # Often it is only the columns' units that have drowned the weak axes, and the scatter itself is good enough.
-    if _REGRADING * width**2 < frame.height * np.count_nonzero(estimate.doubtful()):
+    if _REGRADING * width**2 < frame.centre.rows * np.count_nonzero(estimate.doubtful()):
         regraded = from_moments(moments, source.layout, request, graded=True)
         if regraded.is_settled():
             return regraded
-    for _ in range(_POLISH_ROUNDS if frame.height * width**2 > SMALL_JOB else 0):
+    for _ in range(_POLISH_ROUNDS if frame.centre.rows * width**2 > request.planner.small_job else 0):
         doubtful = estimate.doubtful()
         if not doubtful.any() or (not final and doubtful.mean() > _POLISHED_SHARE):
             break
@@ -83,7 +82,7 @@ def _needs_regrading(frame: Frame, request: Request) -> bool:
 def from_moments(
     moments: Moments, layout: Layout, request: Request, whole: bool = False, graded: bool = False
 ) -> Estimate:
-    frame = Frame.of(layout, moments.centre, moments.squares, request)
+    frame = request.standardization(layout, moments.centre, moments.squares)
     scatter, noise = moments.scatter, moments.noise
     if not request.center:
         offset = moments.mean * moments.count**0.5

@@ -6,11 +6,11 @@ from contextlib import nullcontext
 
 import numpy as np
 
+from isotrope.compute.plan import Planner
 from isotrope.core.arrays import Matrix, Vector
-from isotrope.core.errors import on_command_line
-from isotrope.core.request import Request
 from isotrope.kernels.pool import quiet_blas, single_threaded_blas, times
 from isotrope.solvers.effort import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
+from isotrope.solvers.estimate import Request
 from isotrope.solvers.lanczos import MARGIN, Ritz, Search
 from isotrope.solvers.shares import FIRST_GUESS, likely_count
 from isotrope.sources.device import Device
@@ -21,8 +21,8 @@ _LAPACK_ERROR = 16 * float(np.finfo(float).eps)
 _ALL_COST, _FEW_COST = 8.0, 4.0
 # What a vector's product costs beside a float32 one.
 _ITERATION_COST = 2.0
-# Below this order, asking for a few eigenvectors saves less than the call costs. A command also has to import SciPy.
-_FEW_FROM, _FEW_FROM_IN_COMMAND = 128, 1500
+# Below this order, iteration saves less than its calls cost.
+_ITERATED_FROM = 128
 # Below this order, LAPACK finds all the vectors as quickly on one thread.
 _THREADS_HELP_FROM = 400
 # From this order, guessing the count that a share needs takes under a twentieth of LAPACK's time.
@@ -42,9 +42,9 @@ def pass_cost(order: int, count: int) -> float:
 def eigenpairs(matrix: Matrix, noise: Vector, count: int, rtol: float, request: Request) -> Ritz:
     """Return at least ``count`` leading pairs. Entry (i, j) may be off by ``sqrt(noise[i] * noise[j])``."""
     values, vectors, errors = (
-        _on_device(matrix, count, request.device)
+        _on_device(matrix, count, request.planner.device)
         or _by_iteration(matrix, count, rtol, request.seed)
-        or (*_by_lapack(matrix, count), 0.0)
+        or (*_by_lapack(matrix, count, request.planner), 0.0)
     )
     largest = values[0] if len(values) else 0.0
     return Ritz(values, vectors, (vectors * vectors).dot(noise) + (errors + _LAPACK_ERROR * largest))
@@ -65,7 +65,7 @@ def _start(order: int, count: int, seed: int) -> Matrix:
 
 def _affordable_passes(order: int, count: int, rtol: float) -> float:
     """Return how many passes iteration can make in LAPACK's time, or 0 if that is unlikely to do."""
-    if not count or order < _FEW_FROM:
+    if not count or order < _ITERATED_FROM:
         return 0
     passes = lapack_cost(order, count) / pass_cost(order, count)
     return passes if passes >= usual_passes(count, rtol) else 0
@@ -88,15 +88,16 @@ def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | 
         lambda values: np.maximum(rtol / 5 * values[:count], _LAPACK_ERROR * values[0]),
         passes * (step_size(count) + PASS_OVERHEAD),
         margin=MARGIN * rtol,
+        unit=matrix.trace() or 1.0,
     )
     with single_threaded_blas():
         found = search.from_random(_start(order, count, seed), count)
     return found and found.first(count)
 
 
-def _by_lapack(matrix: Matrix, count: int) -> tuple[Vector, Matrix]:
+def _by_lapack(matrix: Matrix, count: int, planner: Planner) -> tuple[Vector, Matrix]:
     order = len(matrix)
-    if 0 < 5 * count <= order and order >= (_FEW_FROM_IN_COMMAND if on_command_line() else _FEW_FROM):
+    if planner.few_eigenpairs(order, count):
         from scipy.linalg import eigh
 
         # SciPy has a BLAS of its own, whose threads would fight NumPy's idle ones for the cores.

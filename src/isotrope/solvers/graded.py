@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, ROUNDING, Matrix, Vector
-from isotrope.core.root import leaf_rows
+from isotrope.core.moments import leaf_rows
 from isotrope.solvers.lanczos import Ritz
 
 # A plain SVD is off by about 1e-16 of the largest value, which below this share of it is more than rtol.

@@ -11,15 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, DType, Matrix
-from isotrope.core.estimate import Estimate, Sketch, kept_count, rank_limit
-from isotrope.core.frame import TOLERANCES, Frame
+from isotrope.core.frame import TOLERANCES
+from isotrope.core.moments import triangle
 from isotrope.core.projection import SOLVING_OFFSET, split_mean
-from isotrope.core.request import Request
-from isotrope.core.root import triangle
-from isotrope.passes.limits import suits_float32
-from isotrope.passes.variances import block_variances
+from isotrope.passes.moments import block_variances
 from isotrope.solvers.check import probes
 from isotrope.solvers.eigen import eigenpairs
+from isotrope.solvers.estimate import Estimate, Request, Sketch, kept_count, rank_limit, suits_float32
 from isotrope.solvers.qr import from_factor
 from isotrope.solvers.residual import MANY_PROBES
 from isotrope.sources.source import Held, Source, share
@@ -33,7 +31,7 @@ class _Slabs:
     def __init__(self, source: Source, request: Request) -> None:
         self.block = source.whole()
         moments = Held(self.block, source.layout).reduce(block_variances)
-        self.frame = Frame.of(source.layout, moments.centre, moments.squares, request)
+        self.frame = request.standardization(source.layout, moments.centre, moments.squares)
         self.origin = split_mean(self.frame.centre, self.frame.squares, SOLVING_OFFSET)[0]
         weights = np.ones(len(self.block)) if self.block.weights is None else self.block.weights
         self.along_mean = np.sqrt(weights / weights.sum()) * request.center
@@ -44,7 +42,7 @@ class _Slabs:
     def each(self, work: Callable[[Iterator[tuple[slice, Any]]], Result], dtype: DType) -> list[Result]:
         """Give each thread its own run of slabs."""
         block, scale, height = self.block, self.frame.scale, len(self.block)
-        step = block.piece_length(height, dtype, 8 * height)
+        step = block.tile_length(height, dtype, 8 * height)
 
         def slabs(span: slice) -> Iterator[tuple[slice, Any]]:
             for start in range(span.start, span.stop, step):
@@ -53,7 +51,9 @@ class _Slabs:
                 slab = next(block.columns(columns).pieces(origin, dtype, height)).dense
                 yield columns, slab if scale is None else slab / block.send(scale[columns].astype(dtype))
 
-        return share(lambda span: work(slabs(span)), block.width, block, height**2, height / 2)
+        return share(
+            lambda span: work(slabs(span)), block.width, block, block.planner.threads(block, height**2, height / 2)
+        )
 
     def gram(self, dtype: DType) -> Matrix:
         def total(slabs: Iterator[tuple[slice, Any]]) -> Matrix:
@@ -88,7 +88,7 @@ def solve(source: Source, request: Request) -> Estimate:
     slabs = _Slabs(source, request)
     frame, rtol = slabs.frame, TOLERANCES[slabs.frame.layout.dtype][0]
     limit, vectors = rank_limit(frame, request), probes(len(slabs.block), MANY_PROBES)
-    for dtype in (FLOAT32, FLOAT64) if suits_float32(frame) else (FLOAT64,):
+    for dtype in (FLOAT32, FLOAT64) if suits_float32(frame, request) else (FLOAT64,):
         gram = slabs.gram(dtype)
         noise = ROUNDING[dtype] * gram.diagonal()
         gram = slabs.centred(slabs.centred(gram).T)

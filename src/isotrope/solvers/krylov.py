@@ -9,22 +9,21 @@ from functools import partial
 
 import numpy as np
 
+from isotrope.compute.plan import Costs
 from isotrope.core.arrays import FLOAT32, FLOAT64, DType, Matrix, Vector, add_outer
 from isotrope.core.errors import InputError
-from isotrope.core.estimate import Estimate, Sketch, rank_limit
-from isotrope.core.frame import TOLERANCES, Frame
-from isotrope.core.memory import DIRECT_COPIES, fits, require_room
+from isotrope.core.frame import TOLERANCES
 from isotrope.core.projection import SOLVING_OFFSET, split_mean
-from isotrope.core.request import Request
+from isotrope.core.resources import DIRECT_COPIES, fits, require_room
 from isotrope.kernels.pool import single_threaded_blas
-from isotrope.passes.limits import suits_float32
+from isotrope.passes.moments import block_variances
 from isotrope.passes.products import product
-from isotrope.passes.variances import block_variances
 from isotrope.solvers.check import probes
-from isotrope.solvers.effort import MOST_BLOCKS, PASS_OVERHEAD, block_size, passes_left
+from isotrope.solvers.effort import MOST_BLOCKS, block_size
+from isotrope.solvers.estimate import Estimate, Request, Sketch, rank_limit, suits_float32
 from isotrope.solvers.lanczos import MARGIN, Ritz, Search
 from isotrope.solvers.shares import FIRST_GUESS, likely_count
-from isotrope.sources.source import Costs, Held, Source
+from isotrope.sources.source import Source
 
 # About how many vectors are multiplied for each component of a share, and the most components to look for at first.
 _PRODUCTS_A_COMPONENT, _BOLDEST_GUESS = 8, 200
@@ -34,12 +33,6 @@ _NOISE = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-50}
 _ATOL_SPENT = 0.05
 # Pairs this strong beside the strongest are found so exactly that they can be taken out of the operator.
 _LOCKED = 1e-3
-# A sample needs this many rows for each vector to show its axis. It pays only if it is a small share of the rows.
-_SAMPLE_ROWS_A_VECTOR, _SHORTEST_STRIDE, _LONGEST_STRIDE, _SAMPLE_PASSES = 20, 8, 24, 3
-# A few random vectors take about as much work as a whole block would that started this far from the axes.
-_LIKE_A_BLOCK_FROM = 0.2
-# A sample's own noise flattens its spectrum, so it has to overshoot the budget by this much to be believed.
-_SAMPLE_DOUBT = 1.4
 
 
 class _Scatter:
@@ -47,7 +40,7 @@ class _Scatter:
 
     def __init__(self, source: Source, request: Request, costs: Costs) -> None:
         moments = source.reduce(block_variances)
-        self.source, self.frame = source, Frame.of(source.layout, moments.centre, moments.squares, request)
+        self.source, self.frame = source, request.standardization(source.layout, moments.centre, moments.squares)
         self.request, self.costs = request, costs
         scale = 1.0 if self.frame.scale is None else self.frame.scale
         self.constant = np.flatnonzero(self.frame.squares == 0)
@@ -60,45 +53,19 @@ class _Scatter:
     def times(self, dtype: DType, rows: Matrix) -> Matrix:
         """Apply the scatter. The check's probes ride along on the first pass in each type, and so need none."""
         if dtype in self.probed:
-            return self._images(dtype, rows, self.source)
-        images, self.probed[dtype] = np.split(
-            self._images(dtype, np.vstack([rows, self.probes]), self.source), [len(rows)]
-        )
+            return self._images(dtype, rows)
+        images, self.probed[dtype] = np.split(self._images(dtype, np.vstack([rows, self.probes])), [len(rows)])
         return images
 
-    def _images(self, dtype: DType, rows: Matrix, source: Source) -> Matrix:
+    def _images(self, dtype: DType, rows: Matrix) -> Matrix:
         affine = self.frame.map_in(rows.T, harmless=SOLVING_OFFSET)
-        found = source.reduce(partial(product, affine, dtype, False), rows.size)
+        found = self.source.reduce(partial(product, affine, dtype, False), rows.size)
         images = found.cross
         add_outer(images, -found.sums, self.rest)
         if self.frame.scale is not None:
             images /= self.frame.scale
         images[:, self.constant] = 0
         return images
-
-    def looks_too_flat(self, random_start: Callable[[int], Matrix], count: int, dtype: DType, budget: float) -> bool:
-        """Say whether a sample's spectrum is too flat for the budget, if the rows are many and at hand.
-
-        Its axes are not used: from them, the others could converge before a direction that it missed had shown.
-        """
-        stride = sample_stride(self.frame.centre.rows, block_size(count), self.costs)
-        if not isinstance(self.source, Held) or not stride or budget == math.inf:
-            return False
-        sample, start = Held(self.source.whole()[::stride], self.source.layout), random_start(count)
-        size = len(start)
-        for _ in range(_SAMPLE_PASSES):
-            columns, stretch = np.linalg.qr(self._images(dtype, start, sample).T)
-            start = columns.T
-        values, rtol = np.linalg.svd(stretch, compute_uv=False), TOLERANCES[self.frame.layout.dtype][0]
-        passes = 1 + passes_left(values, count, size, _LIKE_A_BLOCK_FROM / rtol)
-        return passes * (size + PASS_OVERHEAD) > _SAMPLE_DOUBT * budget
-
-
-def sample_stride(n_rows: int, size: int, costs: Costs) -> int:
-    """Return the step between the rows of a sample for a block of vectors, or 0 where none would pay."""
-    # A sparse sample must hold enough entries to show as much as a dense one.
-    stride = min(int(n_rows * costs.fill) // (_SAMPLE_ROWS_A_VECTOR * size), _LONGEST_STRIDE)
-    return stride if stride >= _SHORTEST_STRIDE and not costs.rereading else 0
 
 
 def solve(source: Source, request: Request, costs: Costs, budget: float) -> Estimate | None:
@@ -108,7 +75,7 @@ def solve(source: Source, request: Request, costs: Costs, budget: float) -> Esti
     rng, varying = np.random.default_rng(request.seed), frame.squares > 0
     share = request.cut.share if request.cut.by_variance else None
     count = min(FIRST_GUESS if share else request.cut.count or limit, limit)
-    dtype, first = FLOAT32 if suits_float32(frame) else FLOAT64, True
+    dtype = FLOAT32 if suits_float32(frame, request) else FLOAT64
 
     def random_start(count: int) -> Matrix:
         """Every search starts afresh: from earlier answers it could converge before a missed direction had shown."""
@@ -126,9 +93,7 @@ def solve(source: Source, request: Request, costs: Costs, budget: float) -> Esti
     while count:
         # Threads that BLAS woke between passes would go on spinning, in the way of ours.
         with single_threaded_blas():
-            if first and scatter.looks_too_flat(random_start, count, dtype, budget):
-                return None
-            found, first = _leading(scatter, random_start, count, dtype, budget), False
+            found = _leading(scatter, random_start, count, dtype, budget)
         if found is None:
             return None
         values, vectors, errors = found.first(count)
@@ -172,7 +137,7 @@ def _leading(
     def noise(values: Vector) -> float:
         # What was locked, and what is left of the mean, still pass through the products and leave their rounding.
         top, hidden = abs(values[0]), scatter.offset + done.values[:1].sum()
-        return float(_NOISE[dtype] * (top + math.sqrt(hidden * top)) + np.finfo(float).tiny)
+        return float(_NOISE[dtype] * (top + math.sqrt(hidden) * math.sqrt(top)) + np.finfo(float).tiny)
 
     def tolerances(values: Vector) -> Vector:
         sizes = np.sqrt(np.abs(values[: count - len(done.values)]))
@@ -191,7 +156,9 @@ def _leading(
 
     cost = scatter.costs.product(dtype) * scatter.frame.centre.rows * width
     while True:
-        search = Search(partial(scatter.times, dtype), cost, allowed, budget, done.vectors, MARGIN * rtol)
+        search = Search(
+            partial(scatter.times, dtype), cost, allowed, budget, done.vectors, MARGIN * rtol, scatter.frame.total
+        )
         start = random_start(count - len(done.values))
         # A few random vectors need the fewest products, and a whole block the fewest passes.
         few = not (scatter.costs.rereading or len(done.values))

@@ -64,6 +64,8 @@ class Search:
     margin : float
         The search goes on until no eigenvalue is likely to hide this share above the last wanted one. A small residual
         shows only that a value is *an* eigenvalue: on a plateau, every vector has one.
+    unit : float
+        About the operator's size. It is divided out, so that squaring the residuals cannot overflow.
     """
 
     apply: Callable[[Matrix], Matrix]
@@ -72,6 +74,7 @@ class Search:
     budget: float = math.inf
     locked: Matrix | None = None
     margin: float = math.inf
+    unit: float = 1.0
 
     def from_random(self, start: Matrix, count: int) -> Ritz | None:
         """Find ``count`` pairs from only a few of some random vectors, which takes fewer products in all.
@@ -120,7 +123,7 @@ class Search:
             residuals = leading @ basis.images[: basis.used, basis.used : basis.known]
             sizes, left, doubt = np.linalg.norm(residuals, axis=1), 0.0, 0.0
             if basis.waiting:
-                limits = self.allowed(values[:size])
+                limits = self.allowed(values[:size] * self.unit) / self.unit
                 count = len(limits)
                 lag = sizes / np.append(limits, np.full(len(sizes) - count, limits[-1]))
                 left = sizes[:count].max(where=lag[:count] > 1, initial=0)
@@ -130,7 +133,7 @@ class Search:
             best, idle = (left, 0) if left < best / 2 else (best, idle + 1)
             if not left or idle > (_PATIENCE_AT_ROUNDING if left < _OWN_ROUNDING * abs(values[0]) else _PATIENCE):
                 errors = sizes + doubt + np.hypot(within, rounding[: len(sizes)])
-                return Ritz(values[:size], times(leading, basis.vectors[: basis.used]), errors)
+                return Ritz(values[:size] * self.unit, times(leading, basis.vectors[: basis.used]), errors * self.unit)
             unfinished = np.argsort(-lag)[: in_whole_vectors(np.count_nonzero(lag > 1))]
             step = min(len(unfinished), basis.waiting)
             # What is spent is gone either way, so it counts against the budget only once it is half of it.
@@ -159,7 +162,7 @@ class Search:
         """Grow the basis until a look at its eigenpairs is worth its cost. Return the vectors' worth of work done."""
         spent = 0
         while True:
-            basis.grow(self.apply, step)
+            basis.grow(lambda rows: self.apply(rows) / self.unit, step)
             spent += step + PASS_OVERHEAD
             step = min(step, basis.waiting)
             due = basis.used >= least and spent * self.cost >= LOOK_COST * basis.used**3

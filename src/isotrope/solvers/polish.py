@@ -13,11 +13,11 @@ from functools import partial
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, ROUNDING, Array
-from isotrope.core.estimate import Estimate
 from isotrope.core.frame import TOLERANCES
 from isotrope.core.projection import SOLVING_OFFSET
 from isotrope.core.spectrum import completed
 from isotrope.passes.products import product
+from isotrope.solvers.estimate import Estimate
 from isotrope.solvers.graded import graded_pairs
 from isotrope.sources.source import Source
 

@@ -7,14 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from isotrope.core.arrays import Matrix
-from isotrope.core.estimate import Estimate, Sketch, rank_limit, wants_all
 from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout
-from isotrope.core.request import Request
-from isotrope.core.root import Root, triangle
-from isotrope.passes.root import block_root
-from isotrope.passes.scatter import block_moments
+from isotrope.core.moments import Root, triangle
+from isotrope.passes.moments import block_moments, block_root
 from isotrope.solvers.check import probes
+from isotrope.solvers.estimate import Estimate, Request, Sketch, rank_limit, wants_all
 from isotrope.solvers.graded import singular_axes
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
@@ -35,7 +33,7 @@ def quick_root(block: Block) -> Root:
     """Factor the scatter where that is safe, which is several times quicker than QR."""
     if len(block) < 2 * block.width:
         return block_root(block)
-    moments = block_moments(block, careful=True)
+    moments = block_moments(block, precise=True)
     varying = moments.squares.nonzero()[0]
     lengths = np.sqrt(moments.squares[varying])
     correlation = moments.scatter[np.ix_(varying, varying)] / np.outer(lengths, lengths)
@@ -49,7 +47,7 @@ def quick_root(block: Block) -> Root:
 
 
 def from_root(root: Root, layout: Layout, request: Request) -> Estimate:
-    frame = Frame.of(layout, root.centre, root.squares, request)
+    frame = request.standardization(layout, root.centre, root.squares)
     factor = root.factor if request.center else triangle(root.factor, root.centre.mean * root.centre.count**0.5)
     return replace(from_factor(factor if frame.scale is None else factor / frame.scale, frame, request), tally=root)
 

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from isotrope.core.arrays import Matrix, reciprocal
-from isotrope.core.estimate import Estimate
 from isotrope.core.spectrum import Residual
 from isotrope.passes.residuals import ResidualSums
 from isotrope.solvers.check import probes
+from isotrope.solvers.estimate import Estimate
 from isotrope.sources.source import Source
 
 # These give the sum of the squared eigenvalues that are left to a quarter, at worst, which Q's limit can bear.

@@ -18,7 +18,9 @@ _ROUGH, _FLOOR = 0.15, 1e-10
 def likely_count(apply: Callable[[Matrix], Matrix], start: Matrix, total: float, share: float) -> int:
     """Guess from a rough look at an operator's leading eigenvalues. It tends to be a little too many."""
     with single_threaded_blas():
-        found = Search(apply, math.inf, lambda values: _ROUGH * abs(values) + _FLOOR * values[0]).from_block(start)
+        found = Search(
+            apply, math.inf, lambda values: _ROUGH * abs(values) + _FLOOR * values[0], unit=total or 1.0
+        ).from_block(start)
     assert found
     values = found.values[:FIRST_GUESS]
     left, wanted = total - values.sum(), total * (1 - share)

@@ -14,17 +14,17 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64
 from isotrope.core.errors import AccuracyError, AccuracyWarning, option
-from isotrope.core.estimate import Bounds, Estimate
 from isotrope.core.layout import Layout
-from isotrope.core.memory import DIRECT_COPIES, fits
-from isotrope.core.moments import Moments
-from isotrope.core.request import Request
-from isotrope.core.root import Tally
+from isotrope.core.moments import Moments, Tally
+from isotrope.core.resources import DIRECT_COPIES, fits
 from isotrope.core.spectrum import Spectrum
-from isotrope.passes.scatter import block_moments
+from isotrope.core.truncation import Bounds
+from isotrope.passes.moments import block_moments
 from isotrope.solvers import covariance, gram, krylov, qr, residual
 from isotrope.solvers.check import fault_in
 from isotrope.solvers.choose import check_one_pass, choose
+from isotrope.solvers.estimate import Estimate, Request
+from isotrope.solvers.rank import spectrum_of
 from isotrope.sources.source import Source
 
 _DIRECT = {"covariance": covariance.solve, "gram": gram.solve, "qr": qr.solve}
@@ -37,8 +37,9 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, Tally | None]:
     request.cut.check(
         float("inf") if source.n_rows is None or source.weights is not None else source.n_rows, source.layout.width
     )
-    if source.device:
-        request = replace(request, device=source.device)
+    request = replace(
+        request, planner=replace(source.planner, device=source.device) if source.device else source.planner
+    )
     if not source.rereadable:
         check_one_pass(request)
         tally = gather(source, request)
@@ -61,7 +62,7 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, Tally | None]:
                     if estimate.residual_is_sure()
                     else residual.measured(estimate, source)
                 )
-                return Spectrum.of(estimate, left, f"{route.solver}: {reason}"), estimate.tally
+                return spectrum_of(estimate, left, f"{route.solver}: {reason}"), estimate.tally
     raise _failure(fault or "the weakest components were lost, and QR would not fit in memory")
 
 
@@ -82,7 +83,7 @@ def gather(source: Source, request: Request) -> Tally:
     fragile = source.layout.dtype == FLOAT64 and (request.cut.count in (None, width) or width <= _CHEAP_ROOT)
     if request.solver == "qr" or not fits(DIRECT_COPIES * width**2) or (fragile and request.solver == "auto"):
         return source.reduce(qr.quick_root, width**2)
-    return source.reduce(partial(block_moments, careful=True), width**2)
+    return source.reduce(partial(block_moments, precise=True), width**2)
 
 
 def from_tally(
@@ -100,7 +101,7 @@ def from_tally(
             stacklevel=2,
         )
     solver = "covariance" if isinstance(tally, Moments) else "qr"
-    return Spectrum.of(estimate, residual.subtracted(estimate), f"{solver}: {reason}")
+    return spectrum_of(estimate, residual.subtracted(estimate), f"{solver}: {reason}")
 
 
 def bounds_from(tally: Tally, layout: Layout, request: Request) -> Bounds:

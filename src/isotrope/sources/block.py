@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Protocol, Self
 
 import numpy as np
 
+from isotrope.compute.plan import FOR_A_PROGRAM, Planner, Split, Storage, compiles, tile_length
 from isotrope.core.arrays import Array, DType, Vector, column_squares
 from isotrope.core.errors import InputError, option
 from isotrope.core.layout import Name, quoted
-from isotrope.sources.buffers import Buffers, compiles, frozen, piece_rows
+from isotrope.sources.buffers import Buffers, by_column, frozen
 from isotrope.sources.device import library, to_host
 from isotrope.sources.integers import has_wide_integers
-from isotrope.sources.split import FULLEST, Split, Thin, worth_compiling
 
 # Enough rows to place an origin within a tenth of a standard deviation, and to see which columns are mostly zero.
 _SAMPLE_ROWS = 128
@@ -24,6 +24,21 @@ _SAMPLE_CELLS = 2**18
 
 class EmptyCell(InputError):
     """A cell is empty or NaN."""
+
+
+class Thin(Protocol):
+    """The sparse columns of a tile."""
+
+    def add_product(self, right: Array, out: Array) -> None:
+        """``out += sparse @ right``"""
+
+    def add_transposed_product(self, right: Array, out: Array) -> None:
+        """``out += sparse.T @ right``"""
+
+    def add_sums(self, lead: Array, sums: Vector, squares: Vector) -> None:
+        """Add each column's product with the roots of the weights, and its sum of squares."""
+
+    def scale_rows(self, factors: Array) -> None: ...
 
 
 class Piece(NamedTuple):
@@ -48,28 +63,44 @@ class Block:
         Has a ``shape`` and a ``dtype``, is indexed by rows, and is read by `numpy.asarray`.
     numbers
         The rows' numbers as the user knows them, which with ``path`` and ``names`` place a bad cell.
+    ids, labels : sequence of str or None
+        What names and what groups each row, where a reader found them.
     job_rows : int
-        About how many rows the whole job has.
+        About how many rows the whole job has. The source sets this, the ``weights``, ``names`` and ``planner``.
     """
 
     values: Any
     numbers: Any
-    job_rows: int
+    ids: Sequence[str] | None = None
+    labels: Sequence[str] | None = None
+    path: str | None = None
     weights: Vector | None = None
     names: tuple[Name, ...] | None = None
-    path: str | None = None
+    job_rows: int = 0
+    planner: Planner = FOR_A_PROGRAM
 
     on_host: ClassVar[bool] = True
-    # In BLAS multiply-adds: what reading and centring one cell costs, and what looking at it for zeros does.
-    cell_cost: ClassVar[int] = 20
-    scan_cost: ClassVar[int] = 14
+
+    @classmethod
+    def of(cls, values: Any, ids: Sequence[str] | None = None, labels: Sequence[str] | None = None) -> Self:
+        """Return rows that are numbered from 0."""
+        return cls(values, range(values.shape[0]), ids, labels)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, rows: slice) -> Self:
+        return self._with(self.values[rows], rows)
+
+    def _with(self, values: Any, rows: slice | Array) -> Self:
+        """Return other values with all else that is known of these rows."""
+        if isinstance(rows, slice):
+            numbers, (ids, labels) = self.numbers[rows], (texts and texts[rows] for texts in (self.ids, self.labels))
+        else:
+            numbers, at = self.row_numbers()[rows], np.arange(len(self))[rows] if self.ids or self.labels else ()
+            ids, labels = (texts and [texts[row] for row in at] for texts in (self.ids, self.labels))
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self, values=self.values[rows], numbers=self.numbers[rows], weights=weights)
+        return replace(self, values=values, numbers=numbers, ids=ids, labels=labels, weights=weights)
 
     @property
     def width(self) -> int:
@@ -84,9 +115,15 @@ class Block:
         return len(self) if self.weights is None else float(self.weights.sum())
 
     @property
-    def is_plain(self) -> bool:
-        """Whether the values are all that there is to know, and are to be multiplied here."""
-        return self.weights is None and self.on_host
+    def storage(self) -> Storage:
+        if not isinstance(values := self.values, np.ndarray):
+            return "wrapped"
+        return "rows" if values.flags.c_contiguous else "columns" if by_column(values) else "strided"
+
+    @property
+    def splits(self) -> dict[Any, Split | None]:
+        """Where a planner may keep the splits that it has worked out for these rows' source."""
+        return {}
 
     @property
     def cells(self) -> int:
@@ -109,10 +146,7 @@ class Block:
 
     def holding(self, values: Array, rows: slice | Array = slice(None)) -> Block:
         """Return a block of other values that stand for some of these rows."""
-        numbers = self.numbers[rows] if isinstance(rows, slice) else self.row_numbers()[rows]
-        return replace(
-            self, values=values, numbers=numbers, weights=None if self.weights is None else self.weights[rows]
-        )
+        return self._with(values, rows)
 
     def row_numbers(self) -> Array:
         numbers = self.numbers
@@ -127,8 +161,8 @@ class Block:
         return np.zeros(len(self), bool)
 
     def without(self, dropped: Array) -> Block:
-        """Return a part less the marked rows."""
-        kept = np.flatnonzero(~dropped)
+        """Return the block less some rows, which are marked or listed."""
+        kept = np.delete(np.arange(len(self)), dropped)
         return self if len(kept) == len(self) else self.holding(self.values[kept], kept)
 
     def steps(self, step: int) -> Iterator[slice]:
@@ -139,7 +173,7 @@ class Block:
 
         The parts hold NumPy arrays, unless the caller can work ``on_device`` and there is one.
         """
-        for rows in self.steps(piece_rows(self.width, 8, 8 * self.width)) if len(self) else [slice(0, 0)]:
+        for rows in self.steps(tile_length(self.width, 8, 8 * self.width)) if len(self) else [slice(0, 0)]:
             yield rows, self.holding(self.read(rows), rows)
 
     def sample(self, most: int = _SAMPLE_ROWS) -> Array:
@@ -150,36 +184,18 @@ class Block:
         reached = np.cumsum(self.weights)
         return self.read(reached.searchsorted((np.arange(size) + 0.5) * (reached[-1] / size))).real
 
-    def fill(self) -> Vector | None:
+    def density(self) -> Vector | None:
         """Estimate each column's share of non-zeros, if a sample can."""
         sample = self.sample()
         return np.count_nonzero(sample, axis=0) / len(sample) if len(sample) >= _SAMPLE_ROWS / 2 else None
 
-    def split(self, width: int | None, origin: Vector | None = None) -> Split | None:
-        """Return the split that speeds a pass up, if one does. Columns with an ``origin`` must stay filled."""
-        plain = self.width * (self.width / 2 if width is None else width + 1)
-        scan = self.scan_cost * self.width
-        if not worth_compiling((plain - scan) * self.job_rows) or (fill := self.fill()) is None or fill.min() > FULLEST:
-            return None
-        split = Split.cheapest(fill if origin is None else np.where(origin == 0, fill, 1.0), width)
-        return split if worth_compiling((plain - scan - split.cost) * self.job_rows) else None
+    def step(self, dtype: DType, least: int) -> int:
+        """Return a good height for tiles, where the pass would like ``least`` rows or more."""
+        return self.tile_length(self.width, dtype, least)
 
-    def suits_loops(self, saving: float) -> bool:
-        """Say whether to use a compiled loop that saves this many BLAS multiply-adds a cell."""
-        return self.on_host and worth_compiling(saving * self.job_rows * self.width)
-
-    def lies_in_rows(self, dtype: DType) -> bool:
-        """Say whether this is a C-contiguous array of that type, with no weights, which loops can read as it lies."""
-        values = self.values
-        return self.is_plain and isinstance(values, np.ndarray) and values.dtype == dtype and values.flags.c_contiguous
-
-    def step(self, dtype: DType, least: int, split: Split | None = None) -> int:
-        """Return a good height for pieces, where the pass would like ``least`` rows or more."""
-        return self.piece_length(max(len(split.filled), self.width // 2) if split else self.width, dtype, least)
-
-    def piece_length(self, across: int, dtype: DType, least: int) -> int:
+    def tile_length(self, across: int, dtype: DType, least: int) -> int:
         """Return how many rows, or columns, of ``across`` numbers each make a piece."""
-        return piece_rows(across, dtype.itemsize, least)
+        return tile_length(across, dtype.itemsize, least)
 
     def pieces(self, origin: Array, dtype: DType, step: int, split: Split | None = None) -> Iterator[Piece]:
         """Yield the rows less ``origin``, ``step`` at a time. Each piece overwrites the last."""
@@ -198,14 +214,14 @@ class Block:
             yield Piece(rows, lead, dense, thin)
 
     def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, Thin]:
-        from isotrope.kernels.thin import Entries, split_dense
+        from isotrope.kernels.thin import Entries, split_dense, thin_masks
 
-        values, at = self.read(rows), origin[split.filled]
+        values, at = self.read(rows), origin[split.dense]
         if not compiles(values.dtype) or has_wide_integers(values.dtype, origin):
             values, at = buffers.less(values, origin), np.zeros_like(at)
-        dense, thin = buffers.for_split(len(values), len(split.filled), buffers.step * len(split.thin))
+        dense, thin = buffers.for_split(len(values), len(split.dense), buffers.step * len(split.sparse))
         at = at.astype(np.promote_types(values.dtype, dense.dtype))
-        split_dense(frozen(values), split.filled, split.places, split.masks, at, dense, *thin)
+        split_dense(frozen(values), split.dense, split.places, thin_masks(split.sparse, self.width), at, dense, *thin)
         return dense, Entries(*thin)
 
     def arithmetic(self) -> AbstractContextManager[Any]:
@@ -235,6 +251,14 @@ class Block:
 
     def store(self, out: Any, rows: slice, results: Any) -> None:
         out[rows] = results
+
+    def refuse(self) -> NoReturn:
+        """Explain why a pass over these rows came to no finite result."""
+        self.check_finite()
+        raise InputError(
+            "The values are too large or too small for their squares to be held (1e-140 to 1e150 is safe). "
+            "Rescale them."
+        )
 
     def check_finite(self, whole: bool = False, gaps_allowed: bool = False) -> None:
         """Raise an error that places the first bad cell, if there is one. ``whole`` adds how many rows have gaps."""

@@ -7,25 +7,8 @@ import numpy as np
 from isotrope.core.arrays import CACHED_CELLS, Array, DType, aligned
 from isotrope.sources.integers import has_wide_integers, subtract_exactly
 
-# The most that one thread's piece may take, which bounds a fit's memory.
-_PIECE_BYTES = 8 * 2**20
-# Smaller pieces would have the threads waiting on one another for the GIL, and larger ones would leave the cache.
-_PIECE_CELLS = 2**18
 # NumPy's loops are slow on rows shorter than this, so short ones are joined end to end.
 _LONG_ROW = 512
-
-
-def piece_rows(width: int, itemsize: int, least: int) -> int:
-    """Return a piece's height: what stays in cache, raised towards ``least`` as far as memory allows."""
-    width = max(width, 1)
-    # A piece may always be as large as the d x d matrix that it is summed into.
-    most = max(_PIECE_BYTES // (width * itemsize), min(width, least // 8), 1)
-    return min(most, max(least, _PIECE_CELLS // width))
-
-
-def compiles(dtype: DType) -> bool:
-    """Say whether Numba can read numbers of this type."""
-    return dtype.isnative and (dtype.kind in "iu" or dtype.char in "fd")
 
 
 def by_column(values: Array) -> bool:

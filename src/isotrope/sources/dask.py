@@ -12,10 +12,11 @@ import dask
 import dask.array
 import numpy as np
 
+from isotrope.compute.plan import Planner
 from isotrope.core.arrays import DType, Vector
 from isotrope.core.errors import InputError
-from isotrope.core.layout import Layout, listed
-from isotrope.core.memory import memory_bytes
+from isotrope.core.layout import Layout, Name, listed
+from isotrope.core.resources import memory_bytes
 from isotrope.kernels import pool
 from isotrope.sources.block import Block
 from isotrope.sources.dense import check_shape
@@ -77,7 +78,7 @@ class Chunks(Source):
         for index, chunk in enumerate(self.chunks):
             start = None if np.isnan(starts[index]) else int(starts[index])
             weights = None if self.weights is None else self.weights[start : int(starts[index + 1])]
-            job = _Job(self.hold, self.carry, work, index, start, rows, weights)
+            job = _Job(self.hold, self.carry, self.planner, self.layout.names, work, index, start, rows, weights)
             tasks.append(dask.delayed(job.run, pure=False)(chunk))
         return tasks
 
@@ -102,6 +103,8 @@ class _Job:
 
     hold: Callable[[Any], Block]
     carry: Callable[[Block], Block] | None
+    planner: Planner
+    names: tuple[Name, ...] | None
     work: Callable[[Block], Any]
     index: int
     start: int | None
@@ -109,7 +112,9 @@ class _Job:
     weights: Any
 
     def run(self, chunk: Any) -> Any:
-        block = replace(self.hold(chunk), job_rows=self.rows, weights=self.weights)
+        block = replace(
+            self.hold(chunk), weights=self.weights, names=self.names, job_rows=self.rows, planner=self.planner
+        )
         if self.start is None:
             block = replace(block, path=f"partition {self.index}")
         else:

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from isotrope.core.arrays import CACHED_CELLS, DType, Matrix, Vector
+from isotrope.compute.plan import FOR_A_PROGRAM, Costs
+from isotrope.core.arrays import DType, Matrix, Vector
 from isotrope.core.errors import InputError
 from isotrope.core.layout import Layout
-from isotrope.core.memory import require_room
+from isotrope.core.resources import require_room
 from isotrope.kernels import pool
 from isotrope.sources.block import Block, EmptyCell
 from isotrope.sources.device import Device
@@ -23,56 +24,15 @@ Summary = TypeVar("Summary")
 # Writes the results for a block's rows into the array that it is given.
 RowFunction = Callable[[Block, Any], None]
 
-# In BLAS multiply-adds: what a thread must have to do to earn back its start and its waits for the GIL.
-_WORK_A_THREAD = 1.5e7
-# Likewise what a few elementwise calls to NumPy add to a cell.
-_HEAVY = 100
-# Each thread builds its own summary, which must be this many times smaller than the rows that it stands for.
-_SUMMARY_SHARE = 2
-# With this many rows a column, the passes outweigh the work on d x d matrices between them.
-_TALL = 16
-# With no more columns than this, skipping zeros cannot change the choice of solver.
-_FEW_COLUMNS = 64
-# A sparse multiply-add, beside one in BLAS.
-_SPARSE_PRODUCT = 4
-
-
-class Costs(NamedTuple):
-    """What steers the choice of solver, beyond the shape."""
-
-    rereading: float = 0.0
-    fill: float = 1.0
-    """The share of the cells that are stored."""
-    scatter: float = 1.0
-    """The share of a scatter's work that is left once zeros are skipped."""
-
-    def product(self, dtype: DType) -> float:
-        """Return what a cell costs, in float32 multiply-adds, when one vector goes through the scatter."""
-        return dtype.itemsize / 2 * min(1, _SPARSE_PRODUCT * self.fill)
-
-
-DENSE = Costs()
-
 
 @pool.job
-def share(work: Callable[[slice], Summary], length: int, block: Block, size: int, depth: float) -> list[Summary]:
-    """Split ``length`` rows or columns of a block among threads, each of which builds about ``size`` numbers.
-
-    ``depth`` is about how many multiply-adds each cell goes into.
-
-    Threads with their own rows and a single-threaded BLAS beat a threaded BLAS on all the rows.
-    """
-    if not block.on_host:
+def share(work: Callable[[slice], Summary], length: int, block: Block, threads: int | None) -> list[Summary]:
+    """Split ``length`` rows or columns of a block among at most so many threads, or for None leave that to BLAS."""
+    if threads is None:
         with block.arithmetic():
             return [work(slice(0, length))]
-    cells = block.cells
-    paying = int(cells * (block.cell_cost + depth) / _WORK_A_THREAD)
-    most = min(paying, cells // max(_SUMMARY_SHARE * size, 1), length)
-    # BLAS's own threads take over where a summary for each of ours would be too large.
-    if most < 2 and (paying >= 2 or cells < CACHED_CELLS):
-        return [work(slice(0, length))]
     with pool.single_threaded_blas():
-        return pool.run(work, pool.spans(length, min(most, pool.thread_count())))
+        return pool.run(work, pool.spans(length, min(threads, pool.thread_count())))
 
 
 class Source:
@@ -89,6 +49,9 @@ class Source:
         What fetching one cell again costs, in BLAS multiply-adds.
     weights : ndarray or None
         One for each row.
+    planner : Planner
+    id_name, label_name : str or None
+        What the blocks' IDs and labels are called, if they carry any.
     device : Device or None
         Where the products run, if not in NumPy.
     carry : callable or None
@@ -103,6 +66,9 @@ class Source:
     rereadable = True
     rereading = 0.0
     weights: Vector | None = None
+    planner = FOR_A_PROGRAM
+    id_name: str | None = None
+    label_name: str | None = None
     device: Device | None = None
     carry: Callable[[Block], Block] | None = None
     imputed_scatter: Matrix | None = None
@@ -111,13 +77,23 @@ class Source:
         """Yield the stored rows in order. This is all that a new kind of source has to provide."""
         raise NotImplementedError
 
+    @property
+    def notes(self) -> list[str]:
+        """What was skipped or set aside in reading."""
+        return []
+
+    def opened(self) -> Self:
+        """Return this source ready for one job, which may give it weights and a device."""
+        return self
+
     def blocks(self) -> Iterator[Block]:
-        """Yield the rows with their weights, ready for a pass."""
-        start = 0
+        """Yield the rows with all that a pass needs to know of them."""
+        start, names = 0, self.layout.names
         for block in self.read():
-            if self.weights is not None:
-                block = replace(block, weights=self.weights[start : start + len(block)])
+            weights = block.weights if self.weights is None else self.weights[start : start + len(block)]
             start += len(block)
+            job_rows = max(self.estimated_rows, len(block))
+            block = replace(block, weights=weights, names=names, job_rows=job_rows, planner=self.planner)
             yield self.carry(block) if self.carry else block
 
     def reduce(self, summarise: Callable[[Block], Summary], size: int = 0, heavy: bool = False) -> Summary:
@@ -127,9 +103,8 @@ class Source:
         """
         total: Any = None
         for block in self.blocks():
-            for summary in self._shared(
-                block, lambda part, _: summarise(part), size, size / block.width / 2 + _HEAVY * heavy
-            ):
+            threads = self.planner.threads(block, size, size / block.width / 2, heavy)
+            for summary in self._shared(block, lambda part, _: summarise(part), threads):
                 total = summary if total is None else total + summary
         if total is None:
             raise InputError("There are no rows (n_samples=0).")
@@ -138,7 +113,7 @@ class Source:
     def results(self, block: Block, function: RowFunction, width: int, dtype: DType) -> Any:
         """Return ``width`` results for each row of one block."""
         out = block.empty(width, dtype)
-        self._shared(block, lambda part, rows: function(part, out[rows]), 0, width)
+        self._shared(block, lambda part, rows: function(part, out[rows]), self.planner.threads(block, 0, width))
         return out
 
     def map(self, function: RowFunction, width: int, dtype: DType) -> Any:
@@ -146,35 +121,37 @@ class Source:
         results = [self.results(block, function, width, dtype) for block in self.blocks()]
         return results[0] if len(results) == 1 else np.concatenate([np.empty((0, width), dtype), *results])
 
+    def mapped(self, function: RowFunction, width: int) -> Iterator[Block]:
+        """Yield the blocks with results in place of their values, and their IDs and labels as they were."""
+        for block in self.blocks():
+            yield Block(self.results(block, function, width, self.layout.dtype), block.numbers, block.ids, block.labels)
+
     def whole(self) -> Block:
         """Return all the rows as one block, for routes that cut them by column."""
         require_room(self.estimated_rows * self.layout.width, "Holding these rows", "Ask for fewer components.")
         blocks = list(self.blocks())
         values = blocks[0].stacked(blocks)
         weights = None if blocks[0].weights is None else np.concatenate([block.weights for block in blocks])
-        return replace(blocks[0].holding(values), numbers=range(len(values)), weights=weights)
+        return replace(blocks[0].holding(values), numbers=range(len(values)), ids=None, labels=None, weights=weights)
 
     def costs(self) -> Costs:
         return Costs(self.rereading)
 
     def between_passes(self) -> AbstractContextManager[None]:
         """Return the BLAS limit for a job of several passes, whose threads should not find the cores taken."""
-        rows, width = self.estimated_rows, self.layout.width
-        return pool.quiet_blas(width) if rows >= _TALL * width and rows * width > CACHED_CELLS else nullcontext()
+        width = self.layout.width
+        return pool.quiet_blas(width) if self.planner.is_tall(self.estimated_rows, width) else nullcontext()
 
     def like(self, array: Any) -> Any:
         """Return a statistic as the kind of array that the input was."""
         return array
 
-    def _shared(self, block: Block, work: Callable[[Block, slice], Summary], size: int, depth: float) -> list[Summary]:
+    def _shared(self, block: Block, work: Callable[[Block, slice], Summary], threads: int | None) -> list[Summary]:
+        def on_rows(rows: slice) -> Summary:
+            return work(block if rows.stop - rows.start == len(block) else block[rows], rows)
+
         try:
-            return share(
-                lambda rows: work(block if rows.stop - rows.start == len(block) else block[rows], rows),
-                len(block),
-                block,
-                size,
-                depth,
-            )
+            return share(on_rows, len(block), block, threads)
         except EmptyCell:
             if len(block) == self.n_rows:
                 block.check_finite(whole=True)
@@ -187,6 +164,12 @@ class Held(Source):
     def __init__(self, block: Block, layout: Layout) -> None:
         self.block, self.layout = block, layout
         self.n_rows = self.estimated_rows = len(block)
+        if block.job_rows:  # It comes from another source.
+            self.planner = block.planner
+
+    @classmethod
+    def of(cls, values: Any, layout: Layout | None = None, kind: type[Block] = Block) -> Held:
+        return Held(kind.of(values), layout or Layout.of(values.shape[1], values.dtype))
 
     def read(self) -> Iterator[Block]:
         yield self.block
@@ -195,12 +178,7 @@ class Held(Source):
         return next(self.blocks())
 
     def costs(self) -> Costs:
-        block = self.block
-        if not self.n_rows or self.layout.width <= _FEW_COLUMNS or self.carry:
-            return DENSE
-        split = block.split(None)
-        work = 1 if split is None else (split.cost + max(block.scan_cost, 0) * block.width) / (block.width**2 / 2)
-        return Costs(0, block.cells / (len(block) * block.width), work)
+        return self.planner.costs(self.whole())
 
 
 class Prepared(Source):
@@ -210,6 +188,7 @@ class Prepared(Source):
         self, inner: Source, prepare: Callable[[Block], Block], layout: Layout | None = None, on_device: bool = False
     ) -> None:
         self.inner, self.layout, self.device = inner, layout or inner.layout, inner.device
+        self.planner = inner.planner
         self.prepared_parts = partial(_prepared_parts, prepare, on_device)
         self.estimated_rows, self.rereadable, self.rereading = inner.estimated_rows, inner.rereadable, inner.rereading
 

@@ -4,23 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import numpy as np
 
+from isotrope.compute.plan import Split, Storage, compiles
 from isotrope.core.arrays import Array, DType, Vector
-from isotrope.sources.block import Block
-from isotrope.sources.buffers import Buffers, compiles, frozen, piece_rows
+from isotrope.sources.block import Block, Thin
+from isotrope.sources.buffers import Buffers, frozen
 from isotrope.sources.dense import check_shape, real_array
 from isotrope.sources.integers import has_wide_integers
-from isotrope.sources.split import FULLEST, Split, Thin, worth_compiling
 
-# Sorting one entry into the filled or the thin part, in BLAS multiply-adds.
-_COPY_COST = 150
-# One entry in SciPy's products, which serve jobs too small to compile: alone, and for each column it meets.
-_SCIPY_ENTRY, _SCIPY_COLUMN = 100, 12
-# Likewise one entry in the sums and squares of the columns.
-_SCIPY_SUMS = 300
 # Entries whose columns are counted at a time, which bounds the memory that it takes.
 _ENTRIES_COUNTED = 2**20
 
@@ -41,7 +35,7 @@ class _Matrix:
         return self.rows.tocsc()
 
     @cached_property
-    def fill(self) -> Vector:
+    def density(self) -> Vector:
         height, width = self.rows.shape
         counts = np.zeros(width)
         for start in range(0, self.rows.nnz, _ENTRIES_COUNTED):
@@ -115,9 +109,13 @@ class _SciPyEntries:
 
 
 class SparseBlock(Block):
-    cell_cost: ClassVar[int] = _SCIPY_ENTRY
-    # Reading a sparse row without a split would first write all its zeros, so a split saves that too.
-    scan_cost: ClassVar[int] = -40
+    @property
+    def storage(self) -> Storage:
+        return "sparse"
+
+    @property
+    def splits(self) -> dict[Any, Split | None]:
+        return cast("dict[Any, Split | None]", self.values.matrix.splits)
 
     @property
     def cells(self) -> int:
@@ -125,56 +123,25 @@ class SparseBlock(Block):
         return int(indptr[-1] - indptr[0])
 
     def holding(self, values: Array, rows: slice | Array = slice(None)) -> Block:
-        return Block(self.values, self.numbers, self.job_rows, self.weights, self.names, self.path).holding(
-            values, rows
-        )
+        return Block(**vars(self)).holding(values, rows)
 
-    def fill(self) -> Vector:
+    def density(self) -> Vector:
         """Return each column's share of non-zeros: of the rows or, where that is more, of their weight."""
-        fill: Vector = self.values.matrix.fill
+        density: Vector = self.values.matrix.density
         if self.weights is None:
-            return fill
+            return density
         weight = np.zeros(self.width)
         for rows in self.steps(max(1, _ENTRIES_COUNTED * len(self) // (self.cells or 1))):
             part = self.values[rows].stored()
             weight += np.bincount(part.indices, self.weights[rows].repeat(np.diff(part.indptr)), self.width)
-        return np.maximum(fill, weight / (self.count or 1))
-
-    def split(self, width: int | None, origin: Vector | None = None) -> Split | None:
-        # With no origin yet, the split decides which columns are centred, and that depends on these rows' weights.
-        known = {} if origin is None and self.weights is not None else self.values.matrix.splits
-        key = width, origin is None or origin.nonzero()[0].tobytes()
-        if key not in known:
-            known[key] = super().split(None, origin) if width is None else self._for_product(width, origin)
-        return cast("Split | None", known[key])
-
-    def _for_product(self, width: int, origin: Vector | None) -> Split | None:
-        matrix = self.values.matrix.rows
-        entries = matrix.nnz / max(matrix.shape[0], 1)
-        by_scipy = entries * (_SCIPY_SUMS if origin is None else _SCIPY_ENTRY + _SCIPY_COLUMN * width)
-        compiled = worth_compiling(by_scipy * self.job_rows)
-        # Without the loops, or for sums alone, BLAS gains nothing on a column that need not be centred.
-        if not compiled or origin is None:
-            filled = self.fill() > FULLEST if origin is None else origin != 0
-            quicker = compiled or by_scipy < self.width * (width - self.scan_cost)
-            return Split(filled.nonzero()[0], (~filled).nonzero()[0], by_scipy, compiled) if quicker else None
-        split = super().split(width, origin)
-        if split and not origin.any():
-            # With no filled columns at all, the stored entries can be multiplied where they lie.
-            whole = Split.all_thin(self.width, entries, width)
-            return whole if whole.cost < split.cost + _COPY_COST * entries else split
-        return split
-
-    def step(self, dtype: DType, least: int, split: Split | None = None) -> int:
-        width = len(split.filled) + 2 * self.cells // max(len(self), 1) if split else self.width
-        return piece_rows(width, dtype.itemsize, max(least, 4096) if split else least)
+        return np.maximum(density, weight / (self.count or 1))
 
     def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, Thin]:
         if not split.compiled:
             part = self.values[rows].stored()
             dense = np.empty((part.shape[0], 0), buffers.dtype)
-            if len(split.filled):
-                dense, part = buffers.less(part[:, split.filled].toarray(), origin[split.filled]), part[:, split.thin]
+            if len(split.dense):
+                dense, part = buffers.less(part[:, split.dense].toarray(), origin[split.dense]), part[:, split.sparse]
             return dense, _SciPyEntries(part.astype(buffers.dtype, copy=False))
 
         from isotrope.kernels.thin import Entries, split_sparse
@@ -183,18 +150,18 @@ class SparseBlock(Block):
         stored = slice(indptr[0], indptr[-1])
         data = matrix.data[stored] if compiles(self.dtype) else matrix.data[stored].astype(np.float64)
         if (
-            not len(split.filled)
+            not len(split.dense)
             and self.weights is None
             and (data.dtype, matrix.indices.dtype) == (buffers.dtype, np.int32)
         ):
             starts = (indptr - indptr[0]).astype(np.uint64)
             columns = matrix.indices[stored].view(np.uint32)
             return np.empty((len(starts) - 1, 0), data.dtype), Entries(starts, columns, data)
-        dense, thin = buffers.for_split(len(indptr) - 1, len(split.filled), len(data))
-        indices, at = frozen(matrix.indices[stored]), origin[split.filled].astype(np.float64)
+        dense, thin = buffers.for_split(len(indptr) - 1, len(split.dense), len(data))
+        indices, at = frozen(matrix.indices[stored]), origin[split.dense].astype(np.float64)
         split_sparse(indptr - indptr[0], indices, frozen(data), split.places, at, dense, *thin)
         if has_wide_integers(self.dtype, origin):  # The loop rounded them to float64 before it subtracted.
-            dense = buffers.less(self.values[rows].stored()[:, split.filled].toarray(), at)
+            dense = buffers.less(self.values[rows].stored()[:, split.dense].toarray(), at)
         return dense, Entries(*thin)
 
     def check_finite(self, whole: bool = False, gaps_allowed: bool = False) -> None:

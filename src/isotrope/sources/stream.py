@@ -46,7 +46,7 @@ class Stream(Source):
             self.layout = self.layout.join(source.layout, "the first block", seen, len(source.block))
             start, seen = seen, seen + len(source.block)
             source.block = replace(source.block, numbers=range(start, seen))
-            source.n_rows, source.carry = None, self.carry
+            source.n_rows, source.carry, source.planner = None, self.carry, self.planner
             yield source
         self.n_rows = self.estimated_rows = seen
 

@@ -12,9 +12,10 @@ from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.layout import Layout, Name, quoted, unit_roundoff
 from isotrope.sources.dense import Masked, NotNumeric, SideBySide, check_shape
 from isotrope.sources.integers import DOUBLE_DOUBLE, common_dtype, is_double_double, passes_float64
+from isotrope.sources.source import Source
 
-# A table of up to this many cells may be copied whole.
-_SMALL_TABLE = 2**20
+# A table may be copied whole if it has up to this many times the cells that are centred at once.
+_SMALL_TABLE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,7 @@ def open_table(x: Any) -> tuple[Any, Layout]:
         wide = wide or large
     dtype = common_dtype(dtypes, wide)
     table = Table(frame.with_columns(casts) if casts else frame, dtype)
-    small = len(frame) * len(dtypes) <= _SMALL_TABLE
+    small = len(frame) * len(dtypes) <= _SMALL_TABLE * Source.planner.few_cells
     return np.asarray(table) if small else table, _layout(frame.columns, dtypes, dtype)
 
 
@@ -85,7 +86,7 @@ def _layout(columns: Any, dtypes: list[DType], common: DType) -> Layout:
 
 def _plain_pandas(frame: Any, dtypes: list[DType]) -> tuple[Any, Layout]:
     """Reach the arrays behind a pandas table, which is far quicker than slicing the table itself."""
-    if len(set(dtypes)) == 1 and (frame.size <= _SMALL_TABLE or _is_one_array(frame)):
+    if len(set(dtypes)) == 1 and (frame.size <= _SMALL_TABLE * Source.planner.few_cells or _is_one_array(frame)):
         return frame.to_numpy(), _layout(frame.columns, dtypes, dtypes[0])
     vectors = [column.to_numpy() for _, column in frame.items()]
     dtype = common_dtype(dtypes, any(map(passes_float64, vectors, dtypes)))

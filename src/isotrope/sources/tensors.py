@@ -14,15 +14,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from isotrope.compute.plan import Split, Storage, compiles
 from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.layout import Layout
 from isotrope.sources.block import Block, Piece
-from isotrope.sources.buffers import Buffers, compiles
+from isotrope.sources.buffers import Buffers
 from isotrope.sources.dense import check_shape, real_array
 from isotrope.sources.device import Device, is_tensor, library, to_host
 from isotrope.sources.integers import has_wide_integers
 from isotrope.sources.source import Held
-from isotrope.sources.split import Split
 
 # A GPU needs large pieces to be kept busy.
 _PIECE_BYTES = 2**28
@@ -66,12 +66,13 @@ class DeviceBlock(Block):
         with self.arithmetic():
             return library(self.values).concatenate([block.values for block in blocks])
 
-    def split(self, width: int | None, origin: Array | None = None) -> None:
-        return None
+    @property
+    def storage(self) -> Storage:
+        return "device"
 
-    def piece_length(self, across: int, dtype: DType, least: int) -> int:
+    def tile_length(self, across: int, dtype: DType, least: int) -> int:
         if self.device.is_cpu or not self.device.holds(dtype):
-            return super().piece_length(across, dtype, least)
+            return super().tile_length(across, dtype, least)
         length = max(1, _PIECE_BYTES // (max(across, 1) * max(dtype.itemsize, 4)))
         return length - length % _RUN or length
 
@@ -174,7 +175,7 @@ class Tensors(Held):
         tensor = tensor.detach() if hasattr(tensor, "detach") else tensor
         self.home = Device.of(tensor)
         layout = Layout.of(tensor.shape[1], real_array(to_host(tensor[:0])).dtype)
-        block = Block(tensor, range(len(tensor)), len(tensor))
+        block = Block.of(tensor)
         if "bfloat16" in str(tensor.dtype):
             layout = replace(layout, roundoff=2.0**-8)
         elif device is None and self.home.is_cpu:

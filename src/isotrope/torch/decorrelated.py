@@ -5,8 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from isotrope.core.checks import whole_number
-from isotrope.core.errors import InputError
+from isotrope.core.errors import InputError, whole_number
 from isotrope.nn.checks import check_count, check_eps, check_momentum
 from isotrope.torch import newton
 from isotrope.torch.grouping import centre, count, grouped, mapped, products, ungrouped

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from isotrope.inputs import hold
 from isotrope.methods.ica.densities import DENSITIES, CompiledLogCosh, LogCosh
 from isotrope.methods.ica.objectives import Orthogonal, Point, Unconstrained
 from isotrope.methods.ica.sums import ScoreSums, WhiteRows
-from isotrope.sources.open import hold
 
 STEP = 1e-5
 

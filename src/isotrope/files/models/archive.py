@@ -22,8 +22,8 @@ from numpy.lib import format as npy
 
 from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError
-from isotrope.core.memory import require_room
 from isotrope.core.record import Damaged
+from isotrope.core.resources import require_room
 from isotrope.files.atomic import atomic
 
 # Room for a whitening of 30,000 columns with its moments.

@@ -88,6 +88,7 @@ def read_fitted(path: str | PathLike[str]) -> Model[Any]:
     return model
 
 
+@np.errstate(all="ignore")
 def _read_fields(path: str | PathLike[str], archive: Archive) -> Fields:
     match header := archive.header():
         case {"format": name, "version": int(version), "parameters": dict()} if name == FORMAT and version == 1:

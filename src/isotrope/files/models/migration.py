@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from isotrope.core.record import Damaged, Fields, prefixed
 
 # The types that stand for a whole result. Each is now a value of "kind".
@@ -54,7 +56,12 @@ def from_version_1(model: Any, decode: Callable[[Any], Any]) -> Fields:
                 flat[_RENAMED.get(kind, {}).get(name, name)] = decode(child)
         return flat
 
-    return flattened(model)
+    flat = flattened(model)
+    if (unkept := flat.get("unkept_singular_values")) is not None and "moments_rounding_error" in flat:
+        # Version 1 gave the unkept values no error bars. None is wider than the rounding of the worst column.
+        scale = 1 if flat["scale"] is None else flat["scale"]
+        flat["unkept_errors"] = np.full(np.shape(unkept), np.max(flat["moments_rounding_error"] / scale**2))
+    return flat
 
 
 def _is_typed(node: Any) -> bool:

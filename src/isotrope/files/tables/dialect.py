@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 
 from isotrope.core.errors import InputError
-from isotrope.files.limits import MAX_TABLE_COLUMNS, check_columns
+from isotrope.files.reader import MAX_TABLE_COLUMNS, check_columns
 from isotrope.files.tables.cells import Record, is_number
 from isotrope.files.tables.layout import BODY_ROWS, TOP_ROWS, common_width
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from isotrope.files.chunk import Chunk
-from isotrope.files.notes import Notes
+from isotrope.files.reader import Notes
 from isotrope.files.tables.cells import Record
+from isotrope.sources.block import Block
 
 _NOTE = "Skipped {count} empty row{s} inside the data of {first}. To keep a row as missing values, write NA in it."
 
@@ -29,8 +29,8 @@ class EmptyRows:
                 self._waiting.append(record.line)
         return kept
 
-    def note_above(self, chunk: Chunk) -> None:
+    def note_above(self, chunk: Block) -> None:
         """Count those above a chunk's last row. The rest may yet prove to be padding at the foot."""
-        if len(chunk) and (inside := [line for line in self._waiting if line < chunk.row_numbers[-1]]):
+        if len(chunk) and (inside := [line for line in self._waiting if line < chunk.numbers[-1]]):
             self._notes.count(_NOTE, inside, f"{chunk.path} (first: {self._word} {inside[0]})")
             del self._waiting[: len(inside)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from isotrope.core.errors import InputError, on_command_line, option
-from isotrope.files.limits import MAX_TABLE_COLUMNS, check_columns
+from isotrope.files.reader import MAX_TABLE_COLUMNS, check_columns
 from isotrope.files.tables.cells import Record, holds_numbers, is_comment, is_number, is_word, reading
 
 # Instruments write up to a few hundred lines of settings above their readings.

@@ -12,12 +12,12 @@ import pyarrow.csv
 from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError
 from isotrope.files.arrow import matrix
-from isotrope.files.chunk import Chunk
 from isotrope.files.lines import decode
 from isotrope.files.tables.cells import MISSING
 from isotrope.files.tables.dialect import split_records
 from isotrope.files.tables.table import Table
 from isotrope.files.tables.totals import Captions
+from isotrope.sources.block import Block
 
 NULLS = sorted({spelling for word in MISSING for spelling in (word, word.upper(), word.title())})
 # pyarrow's threads take a piece each. It pays for each column of each piece, so wide tables get larger pieces.
@@ -32,7 +32,7 @@ WIDEST = 10_000
 Parsed = tuple[Array, dict[int, list[str]]]
 
 
-def read_regular(block: bytes, line: int, count: int, separator: str, table: Table) -> tuple[Chunk, Captions] | None:
+def read_regular(block: bytes, line: int, count: int, separator: str, table: Table) -> tuple[Block, Captions] | None:
     """Return the rows in a block of ``count`` lines, the first of which is ``line``."""
     chosen = table.selection
     worded = sorted({at for at in (chosen.id, chosen.label, *table.captions) if at is not None})
@@ -56,7 +56,7 @@ def read_regular(block: bytes, line: int, count: int, separator: str, table: Tab
         lines = block.splitlines()
         if not all(lines[rows[gap] - line].strip(f'{separator}" \t'.encode()) for gap in gaps):
             return None
-    return Chunk(values, ids, labels, table.file, rows), [cells[at] for at in table.captions]
+    return Block(values, rows, ids, labels, table.file), [cells[at] for at in table.captions]
 
 
 def all_missing(block: bytes, separator: str, width: int, columns: list[int]) -> bool:

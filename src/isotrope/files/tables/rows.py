@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from isotrope.core.arrays import EXACT_WHOLE
-from isotrope.files.chunk import Chunk, rows_per_chunk
+from isotrope.files.reader import rows_per_chunk
 from isotrope.files.tables.cells import Record
 from isotrope.files.tables.empty_rows import EmptyRows
 from isotrope.files.tables.foot import foot_start
 from isotrope.files.tables.table import Table
 from isotrope.files.tables.totals import Captions, Totals
+from isotrope.sources.block import Block
 
 
 class Pass:
@@ -24,11 +25,11 @@ class Pass:
         self._empty = EmptyRows(table.word, table.width, table.notes)
         self._totals = Totals(table.word, len(table.selection.values), table.notes)
 
-    def of_records(self, records: Iterable[Record], last: bool) -> Chunk:
+    def of_records(self, records: Iterable[Record], last: bool) -> Block:
         rows = self._empty.without(records)
         return self.of_numbers(*self._table.chunk(self._without_foot(rows) if last else rows), last)
 
-    def of_numbers(self, chunk: Chunk, captions: Captions, last: bool = False) -> Chunk:
+    def of_numbers(self, chunk: Block, captions: Captions, last: bool = False) -> Block:
         chunk = self._totals.without(chunk, captions, last)
         self._empty.note_above(chunk)
         return chunk
@@ -52,7 +53,7 @@ class HeldReader:
         if (np.abs(chunk.values) >= EXACT_WHOLE).any():
             try:
                 lines = dict(records)
-                whole = [[int(lines[line][at]) for at in self.selection.values] for line in chunk.row_numbers]
+                whole = [[int(lines[line][at]) for at in self.selection.values] for line in chunk.numbers]
                 self._chunk = replace(chunk, values=np.array(whole, np.int64))
             except (ValueError, OverflowError):
                 table.note_rounding(chunk.values)
@@ -62,6 +63,6 @@ class HeldReader:
         self.n_rows: int | None = len(chunk)
         self.image_shape: tuple[int, ...] | None = None
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[Block]:
         size = rows_per_chunk(len(self.selection.values), self.dtype.itemsize)
         return (self._chunk[start : start + size] for start in range(0, len(self._chunk), size))

@@ -13,16 +13,15 @@ import numpy as np
 from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError, option
 from isotrope.core.layout import listed
-from isotrope.files.chunk import Chunk
 from isotrope.files.columns import EMPTY, distinct_names, numbers_rows, select
 from isotrope.files.lines import check_decoded
-from isotrope.files.notes import Notes
 from isotrope.files.options import ReadOptions
-from isotrope.files.rounding import huge_columns, rounding_note
+from isotrope.files.reader import Notes, huge_columns, rounding_note
 from isotrope.files.tables.cells import Record, common_unit, decimal_mark, filled, holds_numbers, number, plain_numbers
 from isotrope.files.tables.foot import foot_start
 from isotrope.files.tables.layout import find_layout
 from isotrope.files.tables.totals import Captions
+from isotrope.sources.block import Block
 
 # A column's kind is judged on about this many cells of the table, which takes some 20 ms.
 SAMPLE_CELLS = 20_000
@@ -85,7 +84,7 @@ class Table:
         self.decimal = options.decimal
         self._settle_decimal(self._sample, certain=False)
 
-    def chunk(self, records: Sequence[Record]) -> tuple[Chunk, Captions]:
+    def chunk(self, records: Sequence[Record]) -> tuple[Block, Captions]:
         chosen = self.selection
         for line, cells in records:
             if len(cells) < self._needed or (len(cells) > self.width and any(map(str.strip, cells[self.width :]))):
@@ -106,7 +105,7 @@ class Table:
         check_decoded(self.file, (ids or []) + (labels or []))
         lines = np.array([record.line for record in records], np.int64)
         captions = [[cells[at] if at < len(cells) else "" for _, cells in records] for at in self.captions]
-        return Chunk(values, ids, labels, self.file, lines), captions
+        return Block(values, lines, ids, labels, self.file), captions
 
     def note_rounding(self, values: Array) -> None:
         for column in huge_columns(values):

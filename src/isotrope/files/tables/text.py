@@ -9,15 +9,15 @@ from itertools import chain, pairwise
 from isotrope.core.arrays import FLOAT64
 from isotrope.core.errors import InputError, option
 from isotrope.files.ahead import ahead
-from isotrope.files.chunk import Chunk, Reader
-from isotrope.files.limits import MAX_LINE_BYTES
 from isotrope.files.lines import HEAD_BYTES, LINE_END, Lines, count_lines, decode
 from isotrope.files.options import ReadOptions
+from isotrope.files.reader import MAX_LINE_BYTES, Reader
 from isotrope.files.stored import Stored
 from isotrope.files.tables.cells import Record, filled
 from isotrope.files.tables.dialect import find_separator, open_quote, split_records
 from isotrope.files.tables.rows import HeldReader, Pass
 from isotrope.files.tables.table import TELLING_CELLS, Table
+from isotrope.sources.block import Block
 
 # The fewest lines that show the layout of a wide file.
 HEAD_LINES = 24
@@ -82,7 +82,7 @@ class TextReader:
         )
         self.image_shape: tuple[int, ...] | None = None
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[Block]:
         from isotrope.files.tables.regular import read_regular
 
         table, rows = self._table, Pass(self._table)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from isotrope.core.arrays import Array, Vector
-from isotrope.files.chunk import Chunk
-from isotrope.files.notes import Notes
+from isotrope.files.reader import Notes
 from isotrope.files.tables.foot import SUMMARY
+from isotrope.sources.block import Block
 
 # The cells of a chunk in each of the columns that could say "Total".
 Captions = Sequence[Sequence[str]]
@@ -40,7 +40,7 @@ class Totals:
         self._trust = 0
 
     @np.errstate(all="ignore")
-    def without(self, chunk: Chunk, captions: Captions, last: bool) -> Chunk:
+    def without(self, chunk: Block, captions: Captions, last: bool) -> Block:
         """Return a chunk less its totals. Every chunk has to come through here, in order."""
         if named := _named(captions):
             chunk = self._without_subtotals(chunk, named)
@@ -48,13 +48,13 @@ class Totals:
         if not named:
             self._group, self._group_rows = self._group + sums, self._group_rows + len(chunk)
         if last and len(chunk) and self._rows + len(chunk) > SUMMED_ROWS and _ends_in_sum(chunk.values, self._all):
-            line = chunk.row_numbers[-1]
+            line = chunk.numbers[-1]
             self._notes.add(f"Skipped {self._word} {line} of {chunk.path}, which is the sum of those above it.")
             return chunk[:-1]
         self._all, self._rows = self._all + sums, self._rows + len(chunk)
         return chunk
 
-    def _without_subtotals(self, chunk: Chunk, named: dict[int, str]) -> Chunk:
+    def _without_subtotals(self, chunk: Block, named: dict[int, str]) -> Block:
         rows = np.array(sorted(named))
         others = np.vstack([self._group, chunk.values, np.zeros_like(self._group)])
         others[np.isnan(others)] = others[rows + 1] = 0
@@ -74,7 +74,7 @@ class Totals:
         self._after_total = skipped[-1]
 
         for note, some in ((_SKIPPED, rows[skipped]), (_KEPT, rows[~skipped])):
-            if lines := np.asarray(chunk.row_numbers)[some].tolist():
+            if lines := np.asarray(chunk.numbers)[some].tolist():
                 self._notes.count(
                     note, lines, f'{chunk.path} (first: {self._word} {lines[0]}, "{named[some[0]][:40]}")'
                 )

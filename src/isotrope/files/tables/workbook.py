@@ -16,10 +16,9 @@ from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError, option
 from isotrope.core.layout import listed
 from isotrope.files.arrow import matrix
-from isotrope.files.chunk import CHUNK_BYTES
 from isotrope.files.columns import folded
-from isotrope.files.limits import MAX_SHEET_CELLS, MAX_SHEET_COLUMNS, MAX_WORKBOOK_BYTES, check_columns
 from isotrope.files.options import ReadOptions
+from isotrope.files.reader import CHUNK_BYTES, MAX_SHEET_CELLS, MAX_SHEET_COLUMNS, MAX_WORKBOOK_BYTES, check_columns
 from isotrope.files.stored import Stored
 from isotrope.files.tables.cells import Record
 from isotrope.files.tables.rows import HeldReader

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, Array, Matrix, Vector
-from isotrope.core.checks import check_amount, check_flags, is_number, whole_number
-from isotrope.core.errors import InputError, IsotropeWarning, check_choice, on_command_line, option
+from isotrope.core.errors import (
+    InputError,
+    IsotropeWarning,
+    check_amount,
+    is_number,
+    on_command_line,
+    option,
+    whole_number,
+)
 from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
+from isotrope.core.options import check_declared, declare, declare_seed
 from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, Record
 from isotrope.core.spectrum import axis_signs
@@ -41,28 +49,27 @@ def check_missing(correlation: str, missing: str) -> None:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class FactorOptions:
-    n_components: int | str | None = None
-    method: str = "ml"
-    rotation: str | None = None
-    scores: str = "regression"
-    correlation: str = "pearson"
-    kaiser: bool | None = None
-    n_starts: int = 20
-    min_uniqueness: float = 0.005
-    tol: float = 1e-6
-    max_iter: int = 10_000
-    random_state: int = 0
+    n_components: int | str | None = declare(None, 'The number of factors. By default, what "parallel" analysis keeps.')
+    _: KW_ONLY
+    method: str = declare("ml", "Maximum likelihood, minimum residual or principal axis.", EXTRACTIONS)
+    rotation: str | None = declare(None, "The last three let the factors correlate.", (None, *ROTATIONS))
+    scores: str = declare("regression", "The kind of scores that -o writes.", ("regression", "bartlett"))
+    correlation: str = declare("pearson", "Polychoric correlations suit rating scales.", ("pearson", "polychoric"))
+    kaiser: bool | None = declare(None, "Kaiser normalisation. By default, for varimax and promax.")
+    n_starts: int = declare(20, "Starts for the rotation, and for a doubtful fit.")
+    min_uniqueness: float = declare(0.005, "Where a Heywood case stops.")
+    tol: float = declare(1e-6, "The gradient that counts as converged.")
+    max_iter: int = declare(10_000, "Give up after this many steps.")
+    random_state: Any = declare_seed()
 
+
+class FactorMethod(FactorOptions):
     def check(self) -> None:
         if self.n_components is not None and str(self.n_components) != "parallel":
             whole_number("n_components", self.n_components)
-        check_choice("method", self.method, EXTRACTIONS)
-        check_choice("rotation", self.rotation, (None, *ROTATIONS))
-        check_choice("scores", self.scores, ("regression", "bartlett"))
-        check_choice("correlation", self.correlation, ("pearson", "polychoric"))
-        check_flags(kaiser=self.kaiser is None or self.kaiser)
+        check_declared(self)
         whole_number("n_starts", self.n_starts)
         check_amount("tol", self.tol)
         whole_number("max_iter", self.max_iter)
@@ -105,7 +112,7 @@ class FactorOptions:
         for note in notes:
             warnings.warn(note, IsotropeWarning, stacklevel=2)
         return Factors(
-            options=FactorOptions(**{field.name: getattr(self, field.name) for field in fields(FactorOptions)}),
+            options=FactorMethod(**{field.name: getattr(self, field.name) for field in fields(FactorMethod)}),
             frame=frame,
             loadings=_spread_out(pattern, varying, 0.0),
             factor_correlation=factor_correlation,
@@ -145,8 +152,8 @@ class FactorOptions:
         return weighted @ np.linalg.inv(np.linalg.inv(phi) + information)
 
 
-@dataclass(frozen=True)
-class MatrixOptions(FactorOptions):
+@dataclass(eq=False, kw_only=True)
+class MatrixFactorMethod(FactorMethod):
     """The same analysis, of a source that holds the covariances or correlations of ``n_obs`` rows."""
 
     n_obs: float = 0
@@ -165,7 +172,7 @@ class Factors:
     ``weights`` turn standardised rows into scores. ``notes`` are the warnings that the fit gave.
     """
 
-    options: FactorOptions
+    options: FactorMethod
     frame: Frame
     loadings: Matrix
     factor_correlation: Matrix
@@ -197,7 +204,7 @@ class Factors:
     @classmethod
     def from_record(cls, record: Record, layout: Layout) -> Factors:
         return cls(
-            record.options(FactorOptions),
+            record.options(FactorMethod),
             Frame.from_record(record, layout),
             record.array("loadings", "d k"),
             record.array("factor_correlation", "k k"),

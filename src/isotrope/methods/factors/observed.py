@@ -8,21 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector, column_squares
-from isotrope.core.checks import is_number
-from isotrope.core.errors import InputError, option
+from isotrope.core.errors import InputError, is_number, option
 from isotrope.core.frame import Frame
 from isotrope.core.layout import Layout, listed
-from isotrope.core.memory import require_room
 from isotrope.core.moments import Centre, Moments
-from isotrope.core.request import Cut, Request
+from isotrope.core.resources import require_room
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.polychoric import MOST_LEVELS, PairCounts, TooManyLevels, polychoric
-from isotrope.methods.statistics import moments_of
-from isotrope.passes.variances import block_variances
+from isotrope.passes.moments import block_variances, moments_of
 from isotrope.sources.block import Block
 from isotrope.sources.source import Held, Prepared, Source
 
-_STANDARDISE = Request(Cut(), scale=True)
 # A given matrix may be this far from symmetric, or from having correlations within 1: it may have been float32.
 _SLACK = 1e-5
 # Eigenvalues that are truly negative are raised to this, which keeps the matrix invertible.
@@ -148,7 +144,7 @@ def _frame(layout: Layout, centre: Centre, squares: Vector) -> Frame:
             f"For weights that are shares, multiply them by {centre.rows / centre.count:g}, "
             f"so that they add up to the number of rows."
         )
-    frame = Frame.of(layout, centre, squares, _STANDARDISE)
+    frame = Frame.of(layout, centre, squares, center=True, scale=True, ddof=1)
     if (varying := np.count_nonzero(squares)) < 2:
         raise InputError(f"Factor analysis needs 2 or more columns that vary; got n_features={varying}.")
     return frame

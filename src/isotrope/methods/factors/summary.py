@@ -17,14 +17,14 @@ from isotrope.methods.factors.observed import Observed, column_names
 from isotrope.methods.factors.rotation import Rotated
 
 if TYPE_CHECKING:
-    from isotrope.methods.factors.analysis import FactorOptions, Factors
+    from isotrope.methods.factors.analysis import FactorMethod, Factors
 
 # Loadings are what a reader came for, so a summary shows those of even a long questionnaire.
 _COLUMNS_SHOWN, _FACTORS_SHOWN = 120, 12
 
 
 def doubts(
-    options: FactorOptions, observed: Observed, extraction: Extraction, rotated: Rotated, heywood: Array
+    options: FactorMethod, observed: Observed, extraction: Extraction, rotated: Rotated, heywood: Array
 ) -> list[str]:
     """Return what a reader should be warned of."""
     layout, (d, k), notes = observed.frame.layout, extraction.loadings.shape, []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
@@ -11,15 +11,22 @@ from typing import Any, ClassVar
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Vector
-from isotrope.core.checks import check_amount, check_flags, is_number, whole_number
-from isotrope.core.errors import InputError, IsotropeWarning, check_choice, option
+from isotrope.core.errors import (
+    InputError,
+    IsotropeWarning,
+    check_amount,
+    is_number,
+    option,
+    whole_number,
+)
 from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
+from isotrope.core.options import check_declared, declare, declare_ddof, declare_seed
 from isotrope.core.projection import SCORING_OFFSET, Affine, Projection, split_mean
 from isotrope.core.record import Fields, Record
-from isotrope.core.request import Cut, Request
 from isotrope.core.spectrum import Spectrum, axis_signs
 from isotrope.core.summary import Summary
+from isotrope.core.truncation import Cut
 from isotrope.kernels.pool import cached_job, quiet_blas
 from isotrope.methods.ica.densities import DENSITIES, CompiledLogCosh, Density
 from isotrope.methods.ica.objectives import Orthogonal, Unconstrained
@@ -29,6 +36,7 @@ from isotrope.methods.ica.shapes import looks_gaussian
 from isotrope.methods.ica.summary import doubts, summarise
 from isotrope.methods.ica.sums import WhiteRows
 from isotrope.methods.ica.whitened import sample_of, whitened
+from isotrope.solvers.estimate import Request
 from isotrope.solvers.solve import solve
 from isotrope.sources.source import Source
 
@@ -51,27 +59,30 @@ _COMPILED_CELLS = 2**20
 _TIE_DECIMALS = 5
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class ICAOptions:
-    n_components: int | float | None = None
-    method: str = "auto"
-    fun: str = "logcosh"
-    exclude: Any = None
-    scale: bool = False
-    tol: float = 1e-6
-    max_iter: int = 2000
-    ddof: float = 1
-    random_state: int = 0
+    n_components: int | float | None = declare(
+        None, "Look among a count (20) or a share of the variance (0.99) of principal components. By default, the rank."
+    )
+    _: KW_ONLY
+    method: str = declare("auto", "Only picard lets the sources correlate.", METHODS)
+    fun: str = declare("logcosh", "The measure of non-Gaussianity.", DENSITIES)
+    exclude: Any = declare(None, "Give the rows without these ICA sources, in place of the sources.")
+    scale: bool = declare(False, "Standardise the columns before -k reduces them.")
+    tol: float = declare(1e-6, "The gradient that counts as converged.")
+    max_iter: int = declare(2000, "Give up after this many steps.")
+    ddof: float = declare_ddof()
+    random_state: Any = declare_seed()
 
+
+class ICAMethod(ICAOptions):
     def check(self) -> None:
-        check_choice("method", self.method, METHODS)
-        check_choice("fun", self.fun, DENSITIES)
+        check_declared(self)
         if self.method == "picard" and self.fun != "logcosh":
             raise InputError(
                 f"{option('method', 'picard')} needs a likelihood, which only {option('fun', 'logcosh')} gives. "
                 f"Use {option('method', 'picard-o')} with {option('fun', self.fun)}."
             )
-        check_flags(scale=self.scale)
         check_amount("tol", self.tol)
         whole_number("max_iter", self.max_iter)
 
@@ -179,7 +190,7 @@ class Sources:
     ``notes`` are the warnings that the fit gave.
     """
 
-    options: ICAOptions
+    options: ICAMethod
     centre: Centre
     squares: Vector
     components: Matrix
@@ -214,7 +225,7 @@ class Sources:
     @classmethod
     def from_record(cls, record: Record, layout: Layout) -> Sources:
         return cls(
-            record.options(ICAOptions),
+            record.options(ICAMethod),
             Centre.from_record(record),
             record.array("sum_of_squares", "d"),
             record.array("components", "k d"),

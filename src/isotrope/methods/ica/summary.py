@@ -13,7 +13,7 @@ from isotrope.core.summary import Summary, Table
 from isotrope.methods.ica.optimisers import Descent
 
 if TYPE_CHECKING:
-    from isotrope.methods.ica.analysis import ICAOptions, Sources
+    from isotrope.methods.ica.analysis import ICAMethod, Sources
 
 # A reader picks the sources to remove from the summary, so it lists all those of a dense EEG cap.
 _SOURCES_SHOWN = 256
@@ -26,7 +26,7 @@ def _named(components: Any) -> str:
     return ", ".join(f"IC{index}" for index in components[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
-def doubts(options: ICAOptions, descent: Descent, looking_gaussian: Array) -> list[str]:
+def doubts(options: ICAMethod, descent: Descent, looking_gaussian: Array) -> list[str]:
     """Return what a reader should be warned of."""
     gaussian, notes = np.flatnonzero(looking_gaussian), []
     if not descent.gradient_norm <= options.tol:

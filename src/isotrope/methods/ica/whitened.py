@@ -13,11 +13,11 @@ import numpy as np
 from isotrope.core.arrays import GOLDEN, DType
 from isotrope.core.layout import Layout
 from isotrope.core.projection import Affine
+from isotrope.inputs import hold
 from isotrope.methods.ica.sums import WhiteRows
 from isotrope.passes.products import apply
 from isotrope.sources.block import Block
-from isotrope.sources.open import held, hold
-from isotrope.sources.source import Prepared, Source, share
+from isotrope.sources.source import Held, Prepared, Source, share
 from isotrope.sources.tensors import on_device
 
 # Whitened rows up to this size are kept in memory. With the sample, that stays within a fit's 64 MB.
@@ -60,7 +60,8 @@ def _whitened_block(whitening: Affine, dtype: DType, block: Block) -> Block:
 def _stored(source: Source, whitening: Affine, out: Any) -> Source:
     start, weights = 0, []
     for block in source.blocks():
-        share(partial(_write, whitening, block, out[start : start + len(block)]), len(block), block, 0, whitening.width)
+        write = partial(_write, whitening, block, out[start : start + len(block)])
+        share(write, len(block), block, block.planner.threads(block, 0, whitening.width))
         start += len(block)
         weights += [] if block.weights is None else [block.weights]
     stored = hold(out)
@@ -73,7 +74,7 @@ def _picked(chance: float, block: Block) -> list[Block]:
     """Pick rows evenly, but never in step with a periodic signal."""
     multiples = GOLDEN * block.row_numbers()
     rows = np.flatnonzero(multiples - np.floor(multiples) < chance)
-    return [Block(block.read(rows), rows, len(rows), None if block.weights is None else block.weights[rows])]
+    return [Block(block.read(rows), rows, weights=None if block.weights is None else block.weights[rows])]
 
 
 def sample_of(rows: WhiteRows, chance: float) -> WhiteRows | None:
@@ -87,6 +88,6 @@ def sample_of(rows: WhiteRows, chance: float) -> WhiteRows | None:
     if squares[0] <= LEAST_SAMPLE_VARIANCE * count:
         return None
     again = axes * np.sqrt(count / squares) @ axes.T
-    sample = held(values @ again.astype(values.dtype))
+    sample = Held.of(values @ again.astype(values.dtype))
     sample.weights = weights
     return replace(rows, source=sample, count=count)

@@ -1,4 +1,4 @@
-"""The one place that looks at a container's type."""
+"""Anything that a user may pass as data, opened as a source. This is the one place that looks at a container's type."""
 
 from __future__ import annotations
 
@@ -11,8 +11,6 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Vector
 from isotrope.core.errors import InputError
-from isotrope.core.layout import Layout
-from isotrope.sources.block import Block
 from isotrope.sources.dense import check_shape, readable, real_array
 from isotrope.sources.device import Device, is_tensor, to_host
 from isotrope.sources.source import Held, Source
@@ -20,14 +18,18 @@ from isotrope.sources.stream import Stream
 from isotrope.sources.tensors import Tensors, on_device
 
 
-def as_source(x: Any, weights: Any = None, device: Any = None) -> Source:
+def source_of(x: Any, weights: Any = None, device: Any = None) -> Source:
     """Open rows of any supported kind. ``device`` names a torch device for the products to run on."""
     place = None if device is None else Device.named(device)
     source: Source
     if isinstance(x, Source):
-        source = x
+        source = x.opened()
     elif type(x) is np.ndarray:
         source = hold(x)
+    elif is_paths(x):
+        from isotrope.files.dataset import open_dataset
+
+        source = open_dataset(x).opened()
     elif is_dask(x):
         from isotrope.sources.dask import Chunks
 
@@ -41,6 +43,11 @@ def as_source(x: Any, weights: Any = None, device: Any = None) -> Source:
     if weights is not None:
         source.weights = _checked_weights(weights, source.n_rows)
     return source
+
+
+def is_paths(x: Any) -> bool:
+    first = x[0] if isinstance(x, (list, tuple)) and x else x
+    return isinstance(first, str) or hasattr(type(first), "__fspath__")
 
 
 def is_dask(x: Any) -> bool:
@@ -72,20 +79,14 @@ def hold(x: Any, device: Device | None = None) -> Held:
         if is_sparse(x):
             from isotrope.sources.sparse import SparseBlock, sparse_rows
 
-            return held(sparse_rows(x), kind=SparseBlock)
+            return Held.of(sparse_rows(x), kind=SparseBlock)
         if is_table(x):
             from isotrope.sources.table import open_table
 
-            return held(*open_table(x))
+            return Held.of(*open_table(x))
     array = real_array(x)
     check_shape(array.shape)
-    return held(readable(array))
-
-
-def held(values: Any, layout: Layout | None = None, kind: type[Block] = Block) -> Held:
-    height, width = values.shape
-    layout = layout or Layout.of(width, values.dtype)
-    return Held(kind(values, range(height), height, None, layout.names), layout)
+    return Held.of(readable(array))
 
 
 def _checked_weights(weights: Any, n_rows: int | None) -> Vector:

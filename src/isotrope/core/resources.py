@@ -1,15 +1,44 @@
-"""The limits that Linux's control groups put on this process, as Docker, Kubernetes, Slurm and systemd do.
+"""The memory and cores that this process may use, so that what cannot fit is refused before any work.
 
-Dask and joblib read these too, but importing either takes longer than a small job.
+Linux's control groups limit both under Docker, Kubernetes, Slurm and systemd. Dask and joblib read them too, but
+importing either takes longer than a small job.
 """
 
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path, PurePosixPath
 
+from isotrope.core.errors import InputError
+
+# Matrices of its own order that a direct decomposition holds at once.
+DIRECT_COPIES = 5
+# Assumed where the system will not say, as on Windows.
+_ASSUMED_BYTES = 64 * 2**30
 _ROOT = Path("/")
+
+
+@cache
+def memory_bytes() -> int:
+    if not hasattr(os, "sysconf"):
+        return _ASSUMED_BYTES
+    return int(min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_limit()))
+
+
+def fits(cells: float) -> bool:
+    """Say whether this many float64 numbers fit in the memory of the machine, or of the container."""
+    return 8 * cells <= memory_bytes()
+
+
+def require_room(cells: float, what: str, advice: str) -> None:
+    if not fits(cells):
+        raise InputError(
+            f"{what} needs about {8 * cells / 1e9:,.1f} GB of memory, and this process can have "
+            f"{memory_bytes() / 1e9:,.1f} GB. {advice}"
+        )
 
 
 def memory_limit() -> float:

@@ -1,18 +1,18 @@
-"""What a method asks of a solver."""
+"""How many components to keep, and whether singular values are known well enough to tell."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from isotrope.core.arrays import Vector
-from isotrope.core.checks import check_amount, is_number
-from isotrope.core.errors import InputError, check_choice, option
+from isotrope.core.arrays import Array, DType, Vector
+from isotrope.core.errors import InputError, is_number, option
+from isotrope.core.frame import TOLERANCES
 
-SOLVERS = ("auto", "covariance", "gram", "krylov", "qr")
 # Shares this close are equal: half of four equal variances is two of them, whichever way the last bit fell.
 _TIE = 2.0**-46
 
@@ -67,23 +67,33 @@ class Cut:
         return int(np.cumsum(values**self.power).searchsorted((self.share - _TIE) * total)) + 1
 
 
-@dataclass(frozen=True)
-class Request:
-    """The decomposition that is wanted.
+class Bounds(NamedTuple):
+    """Singular values, falling, with the least and the most that each may be."""
 
-    ``invert`` says that the singular values will be divided by, so each must be right relative to its own size, or
-    be known to be null. ``device`` is the source's, and takes the large eigenproblems.
-    """
+    values: Vector
+    low: Vector
+    high: Vector
 
-    cut: Cut
-    center: bool = True
-    scale: bool = False
-    ddof: float = 1
-    invert: bool = False
-    solver: str = "auto"
-    seed: int = 0
-    device: Any = None
+    @classmethod
+    def of(cls, eigenvalues: Vector, errors: Vector) -> Bounds:
+        squares = np.maximum(eigenvalues, 0)
+        return cls(np.sqrt(squares), np.sqrt(np.maximum(squares - errors, 0)), np.sqrt(squares + errors))
 
-    def __post_init__(self) -> None:
-        check_choice("solver", self.solver, SOLVERS)
-        check_amount("ddof", self.ddof)
+    def within_contract(self, dtype: DType) -> Array:
+        rtol, atol = TOLERANCES[dtype]
+        return (
+            np.maximum(self.high - self.values, self.values - self.low) <= rtol * self.values + atol * self.values[:1]
+        )
+
+    def beyond_contract(self, dtype: DType) -> Bounds:
+        """Take the values that meet the contract as exact."""
+        exact = self.within_contract(dtype)
+        return Bounds(self.values, np.where(exact, self.values, self.low), np.where(exact, self.values, self.high))
+
+    def agreed_count(self, rule: Callable[[Vector], int]) -> int | None:
+        """Return the count that a rule keeps, or None unless every spectrum within the bounds gives the same."""
+        count, place = rule(self.values), np.arange(len(self.values))
+        # Each rule weighs the values up to the cut against the others, so its extremes have one side low and one high.
+        heads = [place < cut for cut in (count - 1, count, count + 1)]
+        extremes = (np.where(side, self.low, self.high) for head in heads for side in (head, ~head))
+        return count if all(rule(values) == count for values in extremes) else None

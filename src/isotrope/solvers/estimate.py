@@ -1,21 +1,50 @@
-"""A solver's answer with its error bars, and whether it meets the accuracy contract."""
+"""What is asked of a solver, its answer with error bars, and whether that meets the accuracy contract."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT64, ROUNDING, Array, DType, Matrix, Vector
+from isotrope.compute.plan import FOR_A_PROGRAM, Planner
+from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, UNDERFLOW, Array, Matrix, Vector
+from isotrope.core.errors import check_amount
 from isotrope.core.frame import TOLERANCES, Frame
-from isotrope.core.request import Request
-from isotrope.core.root import Tally
+from isotrope.core.layout import Layout
+from isotrope.core.moments import Centre, Tally
+from isotrope.core.truncation import Bounds, Cut
 
 # The contract allows the variance that is left out an error of 1%. Half of that may go on subtracting it.
 _RESIDUAL_RTOL = 0.005
+
+
+@dataclass(frozen=True)
+class Request:
+    """The decomposition that is wanted.
+
+    ``invert`` says that the singular values will be divided by, so each must be right relative to its own size, or
+    be known to be null.
+    """
+
+    cut: Cut
+    center: bool = True
+    scale: bool = False
+    ddof: float = 1
+    invert: bool = False
+    solver: str = "auto"
+    seed: int = 0
+    planner: Planner = FOR_A_PROGRAM
+
+    def standardization(self, layout: Layout, centre: Centre, squares: Vector) -> Frame:
+        """Return the matrix that this request is about, given each column's moments."""
+        frame = Frame.of(layout, centre, squares, self.center, self.scale, self.ddof)
+        self.cut.check(frame.height, layout.width)
+        return frame
+
+    def __post_init__(self) -> None:
+        check_amount("ddof", self.ddof)
 
 
 def wants_all(frame: Frame, request: Request) -> bool:
@@ -29,44 +58,23 @@ def rank_limit(frame: Frame, request: Request) -> int:
     return min(frame.centre.rows - request.center, int(np.count_nonzero(frame.squares)))
 
 
+def suits_float32(frame: Frame, request: Request) -> bool:
+    """Say whether a matrix's products may be taken in float32, and are many enough for that to matter."""
+    squares = frame.squares[frame.squares > 0]
+    return (
+        frame.layout.dtype == FLOAT32
+        and frame.height * frame.layout.width * frame.size > request.planner.small_job
+        and UNDERFLOW[FLOAT32] < squares.min(initial=1)
+        and squares.sum() < 1 / UNDERFLOW[FLOAT32]
+    )
+
+
 def kept_count(values: Vector, frame: Frame, request: Request) -> int:
     """Return how many components the request keeps. A share of the singular values needs all of them."""
     cut = request.cut
     if cut.share is None or cut.share == 1:
         return cut.count or frame.size
     return min(cut.reached(values, frame.total), max(len(values), 1))
-
-
-class Bounds(NamedTuple):
-    """Singular values, falling, with the least and the most that each may be."""
-
-    values: Vector
-    low: Vector
-    high: Vector
-
-    @classmethod
-    def of(cls, eigenvalues: Vector, errors: Vector) -> Bounds:
-        squares = np.maximum(eigenvalues, 0)
-        return cls(np.sqrt(squares), np.sqrt(np.maximum(squares - errors, 0)), np.sqrt(squares + errors))
-
-    def within_contract(self, dtype: DType) -> Array:
-        rtol, atol = TOLERANCES[dtype]
-        return (
-            np.maximum(self.high - self.values, self.values - self.low) <= rtol * self.values + atol * self.values[:1]
-        )
-
-    def beyond_contract(self, dtype: DType) -> Bounds:
-        """Take the values that meet the contract as exact."""
-        exact = self.within_contract(dtype)
-        return Bounds(self.values, np.where(exact, self.values, self.low), np.where(exact, self.values, self.high))
-
-    def agreed_count(self, rule: Callable[[Vector], int]) -> int | None:
-        """Return the count that a rule keeps, or None unless every spectrum within the bounds gives the same."""
-        count, place = rule(self.values), np.arange(len(self.values))
-        # Each rule weighs the values up to the cut against the others, so its extremes have one side low and one high.
-        heads = [place < cut for cut in (count - 1, count, count + 1)]
-        extremes = (np.where(side, self.low, self.high) for head in heads for side in (head, ~head))
-        return count if all(rule(values) == count for values in extremes) else None
 
 
 class Sketch(NamedTuple):

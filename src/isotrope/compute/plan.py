@@ -1,0 +1,323 @@
+"""The plan: which arithmetic, kernel, tile and threads a pass should use.
+
+Each choice is a pure function of the rows' shape, type, storage and density, and of the `Planner`'s own fields. It
+changes how long a pass takes, and never whether its result meets the contract. Passes only carry plans out.
+
+Costs are in float32 multiply-adds at the speed of BLAS.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from isotrope.core.arrays import CACHED_CELLS, FLOAT32, FLOAT64, Array, DType, Vector, result_dtype
+
+# How a block's numbers lie: in a NumPy array by rows, by columns or with gaps; in a container that has to be converted
+# as it is read; in a sparse matrix; or on a device.
+Storage: TypeAlias = Literal["rows", "columns", "strided", "wrapped", "sparse", "device"]
+Kernel: TypeAlias = Literal["at once", "blas", "loop"]
+
+# Tiles
+# The most that one thread's tile may take, which bounds a fit's memory. A GPU needs far more to be kept busy.
+_TILE_BYTES = 8 * 2**20
+# Smaller tiles would have the threads waiting on one another for the GIL, and larger ones would leave the cache.
+_TILE_CELLS = 2**18
+# The calls made for every tile of a product, and BLAS's repacking of the matrix, stop showing at about this many rows.
+_PRODUCT_ROWS = 2048
+# Variances go over each tile three times with little arithmetic, so theirs should fit in a nearer cache.
+_SMALLER_TILES = 4
+
+# Compiled loops
+# Up to this many columns, the scatter's loop beats BLAS, and saves about this much a cell.
+_NARROW_SCATTER, _SCATTER_SAVING = 256, 80
+# Up to this many vectors, the product's loop beats BLAS, on rows of at least this many numbers, by this much a byte.
+_NARROW_PRODUCT, _LONG_ROW, _PRODUCT_SAVING = 64, 24, 10
+# What the variances' loop saves a cell.
+_VARIANCE_SAVING = 60
+# An iteration has at least about this many passes in which to earn back the loading of compiled loops.
+ITERATION_PASSES = 8
+
+# Skipping zeros
+# Sparse columns are not centred. Up to this density, a column's mean is within one standard deviation of zero.
+_DENSEST = 0.5
+# Looking at a dense cell for a zero. Reading a sparse row whole would first write all its zeros, which a split saves.
+_SCAN, _SPARSE_SCAN = 14, -40
+# A vectorised multiply-add that loads and stores its target, and a scalar one at a scattered address.
+_STREAMED, _SCATTERED = 4, 30
+# Past this many columns their products no longer fit in cache, and scattered ones cost this many times more.
+_CACHED_ORDER, _UNCACHED = 1024, 4
+# Rows of dense columns that end part-way through a vector register cost about this much more.
+_WHOLE_VECTORS, _RAGGED = 8, 1.1
+# Sorting one entry of a sparse matrix into the dense or the sparse columns.
+_SORTING = 150
+# One entry in SciPy's products, which serve jobs too small to compile: alone, for each column it meets, and in sums.
+_SCIPY_ENTRY, _SCIPY_COLUMN, _SCIPY_SUMS = 100, 12, 300
+# With no more columns than this, skipping zeros cannot change the choice of solver.
+_FEW_COLUMNS = 64
+
+# Threads
+# Reading and centring one cell, and what a few elementwise calls to NumPy add to that.
+_CELL, _HEAVY = 20, 100
+# Each thread builds its own summary, which must be this many times smaller than the rows that it stands for.
+_SUMMARY_SHARE = 2
+# With this many rows a column, the passes outweigh the work on d x d matrices between them.
+_TALL = 16
+
+# Loading Numba takes half a second. A program may earn that back over many calls; a command has just the one.
+_LIBRARY_LOADING, _COMMAND_LOADING = 5e8, 4e10
+
+
+class Rows(Protocol):
+    """What a plan may know of a block. `Block` describes each of these."""
+
+    def __len__(self) -> int: ...
+    @property
+    def width(self) -> int: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def storage(self) -> Storage: ...
+    @property
+    def cells(self) -> int: ...
+    @property
+    def job_rows(self) -> int: ...
+    @property
+    def weights(self) -> Vector | None: ...
+    @property
+    def splits(self) -> dict[Any, Split | None]: ...
+    def density(self) -> Vector | None: ...
+    def tile_length(self, across: int, dtype: DType, least: int) -> int: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The columns that go to BLAS, and those so empty that a loop which skips their zeros is quicker.
+
+    ``cost`` is that of one row once they are split. Unless ``compiled``, SciPy takes the sparse ones.
+    """
+
+    dense: Array
+    sparse: Array
+    cost: float
+    compiled: bool = True
+
+    @cached_property
+    def places(self) -> Array:
+        """Each column's index among the sparse ones, or the complement of its index among the dense ones."""
+        places = np.empty(len(self.dense) + len(self.sparse), np.int32)
+        places[self.sparse], places[self.dense] = np.arange(len(self.sparse)), ~np.arange(len(self.dense))
+        return places
+
+
+class Plan(NamedTuple):
+    """One way to make a pass: the type that products are taken in, who takes them, and how many rows at a time."""
+
+    arithmetic: DType
+    kernel: Kernel
+    tile_rows: int
+    split: Split | None = None
+
+
+class Costs(NamedTuple):
+    """What steers the choice of solver, beyond the shape."""
+
+    rereading: float = 0.0
+    """What fetching one cell again costs."""
+    density: float = 1.0
+    """The share of the cells that are stored."""
+    scatter: float = 1.0
+    """A scatter's work, as a share of BLAS's on the same shape."""
+
+    def product(self, dtype: DType) -> float:
+        """Return what a cell costs when one vector goes through the scatter."""
+        return dtype.itemsize / 2 * min(1, _STREAMED * self.density)
+
+
+def tile_length(across: int, itemsize: int, least: int) -> int:
+    """Return how many rows of ``across`` numbers make a tile: what stays in cache, raised towards ``least``."""
+    across = max(across, 1)
+    # A tile may always be as large as the d x d matrix that it is summed into.
+    most = max(_TILE_BYTES // (across * itemsize), min(across, least // 8), 1)
+    return min(most, max(least, _TILE_CELLS // across))
+
+
+def compiles(dtype: DType) -> bool:
+    """Say whether Numba can read numbers of this type."""
+    return dtype.isnative and (dtype.kind in "iu" or dtype.char in "fd")
+
+
+@dataclass(frozen=True)
+class Planner:
+    """The circumstances of a job. A source hands its planner to each of its blocks.
+
+    Attributes
+    ----------
+    loading : float
+        What a compiled loop must save over the job to be worth loading.
+    thread_work : float
+        What a thread must have to do to earn back its start and its waits for the GIL.
+    small_job : float
+        Below this, float32 would save less time than checking its result takes.
+    few_cells : int
+        Up to this many, centring all the rows at once is quicker than sampling and tiling them.
+    device : Device or None
+        Takes the large eigenproblems.
+    """
+
+    loading: float = _LIBRARY_LOADING
+    thread_work: float = 1.5e7
+    small_job: float = 2**24
+    few_cells: int = 2**17
+    device: Any = None
+
+    def scatter(self, rows: Rows, precise: bool) -> list[Plan]:
+        """Return the ways to gather a scatter, cheapest first. Each hands over to the next if it runs out of range.
+
+        Unless the scatter must be ``precise``, float32 input is multiplied in float32. Integers are too, but exactly.
+        """
+        height, width, plain = len(rows), rows.width, rows.weights is None
+        split, types = self._split(rows, None, rows.job_rows), [FLOAT64]
+        if height * width**2 > self.small_job:
+            # Exact tiles of integers are too short to keep a device busy.
+            exact = rows.dtype.kind in "iub" and plain and rows.storage != "device"
+            types = [FLOAT32, FLOAT64] if exact or (not precise and result_dtype(rows.dtype) == FLOAT32) else types
+        plans = [
+            Plan(dtype, "blas", self._tile_rows(rows, dtype, min(8 * width, 2**15), split), split) for dtype in types
+        ]
+        loops = plain and not split and rows.storage == "rows" and rows.dtype == types[0] and width <= _NARROW_SCATTER
+        if loops and self._pays(_SCATTER_SAVING * width * rows.job_rows):
+            plans.insert(0, Plan(types[0], "loop", height))
+        return [*self._at_once(rows), *plans]
+
+    def variances(self, rows: Rows) -> list[Plan]:
+        """Return the ways to gather each column's moments alone, likewise."""
+        split = self._split(rows, 1, rows.job_rows) if rows.storage == "sparse" else None
+        plans = [Plan(FLOAT64, "blas", -(-self._tile_rows(rows, FLOAT64, 256, split) // _SMALLER_TILES), split)]
+        loops = rows.weights is None and rows.storage in ("rows", "columns", "strided") and compiles(rows.dtype)
+        if loops and self._pays(_VARIANCE_SAVING * rows.width * rows.job_rows):
+            plans.insert(0, Plan(FLOAT64, "loop", tile_length(rows.width, 1, 4096)))
+        return [*self._at_once(rows), *plans]
+
+    def product(self, rows: Rows, count: int, dtype: DType, origin: Vector | None, passes: int = 1) -> Plan:
+        """Plan a product with ``count`` vectors, in a job that makes so many ``passes`` of that width.
+
+        Zeros are skipped only in the columns whose ``origin`` is zero, and in none if it is None.
+        """
+        job_rows, work = passes * rows.job_rows, count * dtype.itemsize // 4 * min(passes, 2)
+        split = None if origin is None else self._split(rows, work, job_rows, origin)
+        loops = (
+            0 < count <= _NARROW_PRODUCT
+            and (len(split.dense) if split else rows.width) >= _LONG_ROW
+            and (split.compiled if split else rows.storage in ("rows", "strided", "sparse"))
+            and self.products_loop(job_rows * rows.width, dtype)
+        )
+        return Plan(dtype, "loop" if loops else "blas", self._tile_rows(rows, dtype, _PRODUCT_ROWS, split), split)
+
+    def products_loop(self, cells: float, dtype: DType) -> bool:
+        """Say whether narrow products over so many cells earn back the loading of their loop."""
+        return self._pays(_PRODUCT_SAVING * dtype.itemsize * cells)
+
+    def threads(self, rows: Rows, summary_size: int, depth: float, heavy: bool = False) -> int | None:
+        """Return the most threads that should each take a share of the rows, or None to leave threading to BLAS.
+
+        Each builds about ``summary_size`` numbers, and each cell goes into ``depth`` multiply-adds, or is ``heavy``.
+        Threads with their own rows and a single-threaded BLAS beat a threaded BLAS on all the rows.
+        """
+        if rows.storage == "device":
+            return None
+        cells, each = rows.cells, (_SCIPY_ENTRY if rows.storage == "sparse" else _CELL) + depth + _HEAVY * heavy
+        paying = int(cells * each / self.thread_work)
+        most = min(paying, cells // max(_SUMMARY_SHARE * summary_size, 1))
+        return None if most < 2 and (paying >= 2 or cells < CACHED_CELLS) else max(most, 1)
+
+    def is_tall(self, height: int, width: int) -> bool:
+        """Say whether BLAS's threads would gain less between a job's passes than their spinning costs the passes."""
+        return height >= _TALL * width and height * width > CACHED_CELLS
+
+    def costs(self, rows: Rows) -> Costs:
+        """Return what a solver's passes over rows that are all at hand would cost."""
+        if not len(rows) or rows.width <= _FEW_COLUMNS or rows.storage == "device":
+            return Costs()
+        split, scan = self._split(rows, None, rows.job_rows), _SCAN * rows.width * (rows.storage != "sparse")
+        work = 1 if split is None else (split.cost + scan) / (rows.width**2 / 2)
+        return Costs(0, rows.cells / (len(rows) * rows.width), work)
+
+    def few_eigenpairs(self, order: int, count: int) -> bool:
+        """Say whether to ask LAPACK for only the leading pairs. A command would have to import SciPy for that."""
+        return 0 < 5 * count <= order and order >= (128 if self.loading <= _LIBRARY_LOADING else 1500)
+
+    def _pays(self, saving: float) -> bool:
+        return saving > self.loading
+
+    def _at_once(self, rows: Rows) -> list[Plan]:
+        few = rows.cells <= self.few_cells and rows.weights is None and rows.storage in ("rows", "columns", "strided")
+        return [Plan(FLOAT64, "at once", len(rows))] if few and rows.dtype in (FLOAT32, FLOAT64) else []
+
+    def _tile_rows(self, rows: Rows, dtype: DType, least: int, split: Split | None) -> int:
+        if not split:
+            return rows.tile_length(rows.width, dtype, least)
+        if rows.storage == "sparse":
+            return rows.tile_length(len(split.dense) + 2 * rows.cells // max(len(rows), 1), dtype, max(least, 4096))
+        return rows.tile_length(max(len(split.dense), rows.width // 2), dtype, least)
+
+    def _split(self, rows: Rows, count: int | None, job_rows: int, origin: Vector | None = None) -> Split | None:
+        """Return the split that speeds up a product with ``count`` float32 vectors or, for None, the scatter."""
+        if rows.storage != "sparse":
+            return None if rows.storage == "device" else self._compiled_split(rows, count, job_rows, origin)
+        # With no origin yet, the split decides which columns are centred, and that depends on these rows' weights.
+        known = {} if origin is None and rows.weights is not None else rows.splits
+        if (key := (count, origin is None or origin.nonzero()[0].tobytes())) not in known:
+            choose = self._compiled_split if count is None else self._sparse_split
+            known[key] = choose(rows, count, job_rows, origin)
+        return known[key]
+
+    def _compiled_split(self, rows: Rows, count: int | None, job_rows: int, origin: Vector | None) -> Split | None:
+        scan = _SPARSE_SCAN if rows.storage == "sparse" else _SCAN
+        saving = rows.width * ((rows.width / 2 if count is None else count + 1) - scan)
+        if not self._pays(saving * job_rows) or (density := rows.density()) is None or density.min() > _DENSEST:
+            return None
+        split = _cheapest_split(density if origin is None else np.where(origin == 0, density, 1.0), count)
+        return split if self._pays((saving - split.cost) * job_rows) else None
+
+    def _sparse_split(self, rows: Rows, count: int | None, job_rows: int, origin: Vector | None) -> Split | None:
+        density = rows.density()
+        assert count is not None
+        assert density is not None
+        entries = float(density.sum())
+        by_scipy = entries * (_SCIPY_SUMS if origin is None else _SCIPY_ENTRY + _SCIPY_COLUMN * count)
+        compiled = self._pays(by_scipy * job_rows)
+        # Without the loops, or for sums alone, BLAS gains nothing on a column that need not be centred.
+        if not compiled or origin is None:
+            dense = density > _DENSEST if origin is None else origin != 0
+            quicker = compiled or by_scipy < rows.width * (count - _SPARSE_SCAN)
+            return Split(dense.nonzero()[0], (~dense).nonzero()[0], by_scipy, compiled) if quicker else None
+        split = self._compiled_split(rows, count, job_rows, origin)
+        # With no dense columns at all, the stored entries can be multiplied where they lie.
+        if split and not origin.any() and (cost := _product_cost(0, entries, count)) < split.cost + _SORTING * entries:
+            return Split(np.empty(0, np.uint32), np.arange(rows.width, dtype=np.uint32), cost)
+        return split
+
+
+FOR_A_PROGRAM = Planner()
+FOR_A_COMMAND = Planner(loading=_COMMAND_LOADING)
+
+
+def _product_cost(dense: Any, entries: Any, count: int) -> Any:
+    return (dense + _STREAMED * entries) * count + _SCATTERED * entries
+
+
+def _cheapest_split(density: Vector, count: int | None) -> Split:
+    order = np.argsort(density, kind="stable")
+    entries = np.append(0, np.cumsum(density[order[: np.count_nonzero(density <= _DENSEST)]]))
+    dense = len(density) - np.arange(len(entries))
+    if count is None:
+        pairs = _SCATTERED * (_UNCACHED if len(density) > _CACHED_ORDER else 1) * entries**2 / 2
+        costs = dense**2 / 2 + _STREAMED * entries * dense + pairs
+    else:
+        costs = _product_cost(dense, entries, count)
+    best = int(np.where(dense % _WHOLE_VECTORS, _RAGGED * costs, costs).argmin())
+    return Split(np.sort(order[best:]).astype(np.uint32), np.sort(order[:best]).astype(np.uint32), costs[best])

@@ -1,0 +1,284 @@
+"""A block's mean with its scatter matrix, its variances alone, or the R factor of its scatter.
+
+Rows are measured from an origin near their mean, so that their offset is never squared.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from isotrope.compute.plan import Plan, Split
+from isotrope.core.arrays import (
+    FLOAT32,
+    FLOAT64,
+    GOLDEN,
+    ROUNDING,
+    UNDERFLOW,
+    Array,
+    DType,
+    Matrix,
+    Vector,
+    aligned,
+    column_squares,
+    result_dtype,
+)
+from isotrope.core.moments import Centre, Moments, Root, leaf_rows, triangle
+from isotrope.core.resources import require_room
+from isotrope.sources.block import Block, Piece
+from isotrope.sources.buffers import frozen
+from isotrope.sources.integers import has_wide_integers
+from isotrope.sources.source import Source
+
+# float32 adds integers exactly up to here. No partial sum of products exceeds the largest sum of squares.
+_EXACT_FLOAT32 = 2.0**24
+# Exact tiles shorter than this spend longer being added up than float32 saves.
+_SHORTEST_EXACT = 256
+# Where under this share of the values repeat, sums round at random, and err by this many times less than the worst.
+_FEW_REPEATS, _RANDOM_GAIN = 0.03, 8.0
+# In standard deviations: enough to change every rounding, and too little to add to it.
+_DITHER = 0.2
+# Variances are summed in float64, which has digits to spare, so an origin from this many rows will do.
+_ROUGH_SAMPLE = 8
+# NumPy's loops are slow on rows shorter than this, so such data is laid out by column.
+_SHORT_ROW = 16
+
+
+def moments_of(source: Source, diagonal: bool = False) -> Moments:
+    """Gather a source's scatter, or only its ``diagonal``, in one pass and to float64's precision."""
+    width, hidden = source.layout.width, source.imputed_scatter
+    if diagonal:
+        moments = source.reduce(block_variances)
+    else:
+        require_room(3 * width**2, f"The covariance of {width:,} columns", "For its leading components, use PCA.")
+        moments = source.reduce(partial(block_moments, precise=True), width**2)
+    if hidden is None:
+        return moments
+    # Filled cells sit at their expected values, so their own variance has to be put back.
+    if hidden.ndim != moments.scatter.ndim:
+        hidden = np.diag(hidden)  # From a matrix to its diagonal, or the other way.
+    return replace(moments, scatter=moments.scatter + hidden)
+
+
+def block_moments(block: Block, precise: bool = False) -> Moments:
+    """Gather the mean and scatter. Unless they must be ``precise``, float32 input may be rounded as float32 is."""
+    if not block.count:
+        return _no_moments(block, block.width, block.width)
+    return _first_in_range(scatter_by, block, block.planner.scatter(block, precise))
+
+
+def block_variances(block: Block) -> Moments:
+    """Gather each column's moments alone, in float64."""
+    if not block.count:
+        return _no_moments(block, block.width)
+    return _first_in_range(variances_by, block, block.planner.variances(block))
+
+
+def _first_in_range(gather: Callable[[Plan, Block], Moments | None], block: Block, plans: list[Plan]) -> Moments:
+    for plan in plans:
+        if moments := gather(plan, block):
+            return moments
+        block.check_finite()
+    return block.refuse()
+
+
+def _no_moments(block: Block, *shape: int) -> Moments:
+    zero = np.zeros(block.width)
+    return Moments(Centre(0, zero, zero, len(block)), np.zeros(shape), zero)
+
+
+@np.errstate(all="ignore")
+def scatter_by(plan: Plan, block: Block) -> Moments | None:
+    """Carry a plan out. Return None if its arithmetic overflows, underflows, or rounds where it should be exact."""
+    if plan.kernel == "at once":
+        return at_once(block.values, diagonal=False)
+    sample = block.sample()
+    origin, rounding, exact = _origin(sample, plan.split), ROUNDING[FLOAT64], False
+    if plan.arithmetic == FLOAT32:
+        mean_squares = column_squares(np.subtract(sample, origin, dtype=FLOAT64)) / len(sample)
+        if exact := block.dtype.kind in "iub":
+            if (exact_rows := int(_EXACT_FLOAT32 / (1.5 * mean_squares.max() + 1))) < _SHORTEST_EXACT:
+                return None
+            plan = plan._replace(tile_rows=min(plan.tile_rows, exact_rows))
+        else:
+            origin, rounding = _dithered(origin, mean_squares, plan.split), _float32_rounding(sample)
+    sums = (
+        _scatter_by_loop(plan, block, origin) if plan.kernel == "loop" else _scatter_by_blas(plan, block, origin, exact)
+    )
+    return sums and Moments.from_sums(block.count, origin, *sums, rounding, len(block))
+
+
+@np.errstate(all="ignore")
+def at_once(rows: Array, diagonal: bool) -> Moments | None:
+    """Centre a small array of floats whole, in float64. Return None if anything is out of range."""
+    count, width = rows.shape
+    origin, deviations = rows[0].astype(FLOAT64), rows.astype(FLOAT64, order="F" if width < _SHORT_ROW else "K")
+    deviations -= origin
+    shares = np.empty(count)
+    shares.fill(1 / count)
+    shift = shares.dot(deviations)
+    deviations -= shift
+    scatter = column_squares(deviations) if diagonal else deviations.T.dot(deviations)
+    noise = ROUNDING[FLOAT64] * (scatter if diagonal else scatter.diagonal())
+    sound = UNDERFLOW[FLOAT64] < noise[noise.argmax()] < np.inf
+    return Moments(Centre(count, origin, shift, count), scatter, noise) if sound else None
+
+
+def _origin(sample: Array, split: Split | None = None) -> Vector:
+    """Return a point near a sample's mean that the stored type can hold. Sparse columns keep their zeros."""
+    deviations = sample - sample[0].astype(np.promote_types(sample.dtype, FLOAT64))
+    # Starting from a row makes the origin of a constant column exactly its value.
+    origin = (sample[0] + np.add.reduce(deviations) / len(sample)).astype(FLOAT64)
+    origin = origin.astype(result_dtype(sample.dtype)).astype(FLOAT64) if sample.dtype.kind == "f" else np.rint(origin)
+    if split:
+        origin[split.sparse] = 0
+    return origin
+
+
+def _dithered(origin: Vector, mean_squares: Vector, split: Split | None) -> Vector:
+    """Move each dense column's origin by its own small amount.
+
+    Columns that are alike and hold few distinct values would otherwise round alike in float32, and their errors
+    would add up along an axis instead of averaging out, as the error estimate assumes.
+    """
+    moved = origin + _DITHER * np.sqrt(mean_squares) * (np.arange(len(origin)) * GOLDEN % 1 - 0.5)
+    if split:
+        moved[split.sparse] = 0
+    return moved.astype(FLOAT32).astype(FLOAT64)
+
+
+def _float32_rounding(sample: Array) -> Any:
+    """Return the relative error of each column's float32 sums of products, which is least where no value repeats."""
+    ordered = np.sort(sample, axis=0)
+    varied = (ordered[1:] == ordered[:-1]).mean(axis=0) < _FEW_REPEATS if len(sample) > 1 / _FEW_REPEATS else False
+    return ROUNDING[FLOAT32] / np.where(varied, _RANDOM_GAIN, 1.0)
+
+
+def _scatter_by_blas(plan: Plan, block: Block, origin: Vector, exact: bool) -> tuple[Vector, Matrix] | None:
+    dtype, split = plan.arithmetic, plan.split
+    width = len(split.dense) if split else block.width
+    products, sums = block.zeros(width, width), block.zeros(width)
+    sparse, underflows, earlier = split and _SparseSums(split, dtype), False, np.zeros(width)
+    for piece in block.pieces(origin, dtype, plan.tile_rows, split):
+        block.add_products(products, piece.dense, piece.dense)
+        block.add_products(sums, piece.lead, piece.dense)
+        squares = block.fetch(products.diagonal()).copy()
+        peak, earlier = np.maximum((squares - earlier).max(initial=0), sparse.add(piece) if sparse else 0), squares
+        if not peak < (_EXACT_FLOAT32 if exact else np.inf):
+            return None
+        if squares.min(initial=1) < UNDERFLOW[dtype] and not exact:
+            underflows = underflows or bool(piece.dense[:, np.flatnonzero(squares < UNDERFLOW[dtype])].any())
+    products, sums = block.fetch(products), block.fetch(sums)
+    if sparse:
+        products, sums = sparse.merged(products, sums)
+        underflows = underflows or bool(((sparse.squares > 0) & (sparse.squares < UNDERFLOW[dtype])).any())
+    # In float64 there is nothing to hand over to, so only data that underflows in every column is refused.
+    lost = underflows and (dtype == FLOAT32 or products.diagonal().max() < UNDERFLOW[dtype])
+    return None if lost else (sums, products)
+
+
+def _scatter_by_loop(plan: Plan, block: Block, origin: Vector) -> tuple[Vector, Matrix] | None:
+    from isotrope.kernels.narrow import add_scatter, scatter_scratch
+
+    dtype, sums, upper = plan.arithmetic, np.zeros(block.width), np.zeros((block.width, block.width))
+    add_scatter(frozen(block.values), *scatter_scratch(origin, dtype), sums, upper)
+    upper = np.triu(upper)
+    # Around an origin far enough from zero, no step that the type can take is small enough to underflow.
+    least = np.maximum(upper.diagonal(), (origin * np.finfo(dtype).eps) ** 2).min()
+    return (sums, upper + np.triu(upper, 1).T) if np.isfinite(upper).all() and least >= UNDERFLOW[dtype] else None
+
+
+class _SparseSums:
+    """The parts of a scatter that involve a split's sparse columns."""
+
+    def __init__(self, split: Split, dtype: DType) -> None:
+        sparse, dense = len(split.sparse), len(split.dense)
+        self.split = split
+        self.sums, self.squares = np.zeros(sparse), np.zeros(sparse)
+        self.pairs, self.cross = np.zeros((sparse, sparse)), np.zeros((sparse, dense))
+        self.scratch = aligned(sparse, dense, dtype)
+
+    def add(self, piece: Piece) -> float:
+        """Add a tile, and return its largest sum of squares."""
+        entries: Any = piece.thin
+        squares = np.zeros_like(self.squares)
+        entries.add_sums(piece.lead, self.sums, squares)
+        entries.add_pairs(self.pairs)
+        self.scratch.fill(0)
+        entries.add_transposed_product(piece.dense, self.scratch)
+        self.cross += self.scratch
+        self.squares += squares
+        peak = squares.max(initial=0)
+        return np.inf if peak > np.finfo(self.scratch.dtype).max else peak
+
+    def merged(self, products: Matrix, sums: Vector) -> tuple[Matrix, Vector]:
+        """Put these beside the dense columns' sums, in the columns' own order."""
+        from isotrope.kernels.thin import assemble
+
+        dense, sparse, width = self.split.dense, self.split.sparse, len(self.split.places)
+        all_products, all_sums = np.empty((width, width)), np.empty(width)
+        assemble(dense, sparse, products, self.cross, self.pairs, self.squares, all_products)
+        all_sums[dense], all_sums[sparse] = sums, self.sums
+        return all_products, all_sums
+
+
+@np.errstate(all="ignore")
+def variances_by(plan: Plan, block: Block) -> Moments | None:
+    """Carry a plan for variances out, or return None as `scatter_by` does."""
+    if plan.kernel == "at once":
+        return at_once(block.values, diagonal=True)
+    origin = _origin(block.sample(_ROUGH_SAMPLE), plan.split)
+    if plan.kernel == "loop" and has_wide_integers(block.dtype, origin):
+        return None
+    sums, squares = (_variances_by_loop if plan.kernel == "loop" else _variances_by_blas)(plan, block, origin)
+    if not np.isfinite(squares).all() or (squares.max() < UNDERFLOW[FLOAT64] and sums.any()):
+        return None
+    return Moments.from_sums(block.count, origin, sums, squares, ROUNDING[FLOAT64], len(block))
+
+
+def _variances_by_loop(plan: Plan, block: Block, origin: Vector) -> Matrix:
+    from isotrope.kernels.columns import add_sums_by_column, add_sums_by_row
+
+    add_sums = add_sums_by_column if block.values.strides[0] == block.dtype.itemsize else add_sums_by_row
+    total = np.zeros((2, block.width))
+    for rows in block.steps(plan.tile_rows):
+        part = np.zeros_like(total)
+        add_sums(frozen(block.read(rows)), origin, *part)
+        total += part
+    return total
+
+
+def _variances_by_blas(plan: Plan, block: Block, origin: Vector) -> Matrix:
+    total, split = np.zeros((2, block.width)), plan.split
+    dense, sparse = split.dense if split else slice(None), np.zeros((2, len(split.sparse) if split else 0))
+    for piece in block.pieces(origin, FLOAT64, plan.tile_rows, split):
+        total[0, dense] += block.fetch(piece.lead @ piece.dense)
+        total[1, dense] += block.column_squares(piece.dense)
+        if piece.thin:
+            piece.thin.add_sums(piece.lead, *sparse)
+    if split:
+        total[:, split.sparse] = sparse
+    return total
+
+
+@np.errstate(all="ignore")
+def block_root(block: Block) -> Root:
+    """Gather the mean and the R factor of the scatter by TSQR, without squaring anything."""
+    centre, factor = _no_moments(block).centre, np.zeros((0, block.width))
+    if not block.count:
+        return Root(centre, factor)
+    origin, step = _origin(block.sample()), min(block.step(FLOAT64, 8 * block.width), 2 * leaf_rows(block.width))
+    for piece in block.pieces(origin, FLOAT64, step):
+        lead, rows = block.fetch(piece.lead), block.fetch(piece.dense)
+        count = len(lead) if block.weights is None else float(block.weights[piece.rows].sum())
+        shift: Array = lead @ rows / (count or 1)
+        centre, between = centre.join(Centre(count, origin, shift))
+        factor = triangle(factor, rows - lead[:, None] * shift, between)
+    found = Root(centre, factor)
+    if not np.isfinite(found.squares).all() or (found.squares.max() < UNDERFLOW[FLOAT64] and factor.any()):
+        block.refuse()
+    return found

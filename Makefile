@@ -34,7 +34,7 @@ bench: .venv/bench
 gpu: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu:
 	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no CUDA card.')"
-	$(PYTHON) -m pytest -q tests/devices tests/torch_layers/test_devices.py tests/kernels/test_torch_precision.py
+	$(PYTHON) -m pytest -q tests/devices tests/torch_layers/test_devices.py tests/compute/test_torch_precision.py
 	$(PYTHON) -m benchmarks.workloads.gpu
 
 $(BIN)/python:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from isotrope.core import __version__ as __version__
+
 if TYPE_CHECKING:
     from isotrope import nn as nn
     from isotrope import plot as plot
     from isotrope import torch as torch
-    from isotrope.api.export import export as export
+    from isotrope.api.models import export as export
+    from isotrope.api.models import load as load
+    from isotrope.api.models import save as save
     from isotrope.api.report import report as report
-    from isotrope.api.saving import load as load
-    from isotrope.api.saving import save as save
     from isotrope.api.statistics import Moments as Moments
     from isotrope.api.statistics import corr as corr
     from isotrope.api.statistics import cov as cov
@@ -26,8 +28,6 @@ if TYPE_CHECKING:
     from isotrope.estimators.pca import PCA as PCA
     from isotrope.estimators.whitening import Whitening as Whitening
 
-__version__ = "0.1.0"
-
 # Each name loads on first use, so that nobody waits for a library that they do not need.
 _HOMES = {
     "var": "api.statistics",
@@ -38,9 +38,9 @@ _HOMES = {
     "Whitening": "estimators.whitening",
     "FactorAnalysis": "estimators.factors",
     "ICA": "estimators.ica",
-    "save": "api.saving",
-    "load": "api.saving",
-    "export": "api.export",
+    "save": "api.models",
+    "load": "api.models",
+    "export": "api.models",
     "report": "api.report",
     "InputError": "core.errors",
     "AccuracyError": "core.errors",
@@ -52,7 +52,7 @@ _PACKAGES = ("nn", "plot", "torch")
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name in _PACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
@@ -63,3 +63,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted([*_HOMES, *_PACKAGES, "__version__"])
+
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one that loads lazily.
+    __getattr__ = _load

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from isotrope.compute.device import Device, is_tensor, to_host
 from isotrope.core.arrays import FLOAT64, Vector
 from isotrope.core.errors import InputError
-from isotrope.sources.dense import check_shape, readable, real_array
-from isotrope.sources.device import Device, is_tensor, to_host
-from isotrope.sources.source import Held, Source
+from isotrope.sources.array import check_shape, readable, real_array
+from isotrope.sources.source import InMemory, Source
 from isotrope.sources.stream import Stream
 from isotrope.sources.tensors import Tensors, on_device
 
@@ -31,9 +31,9 @@ def source_of(x: Any, weights: Any = None, device: Any = None) -> Source:
 
         source = open_dataset(x).opened()
     elif is_dask(x):
-        from isotrope.sources.dask import Chunks
+        from isotrope.sources.dask import DaskSource
 
-        source = Chunks.of(x, hold)
+        source = DaskSource.of(x, hold)
     elif is_stream(x):
         source = Stream(x, hold)
     else:
@@ -71,7 +71,7 @@ def is_table(x: Any) -> bool:
     return hasattr(x, "shape") and hasattr(x, "columns")
 
 
-def hold(x: Any, device: Device | None = None) -> Held:
+def hold(x: Any, device: Device | None = None) -> InMemory:
     """Open rows that are all at hand."""
     if type(x) is not np.ndarray:
         if is_tensor(x):
@@ -79,14 +79,14 @@ def hold(x: Any, device: Device | None = None) -> Held:
         if is_sparse(x):
             from isotrope.sources.sparse import SparseBlock, sparse_rows
 
-            return Held.of(sparse_rows(x), kind=SparseBlock)
+            return InMemory.of(sparse_rows(x), kind=SparseBlock)
         if is_table(x):
             from isotrope.sources.table import open_table
 
-            return Held.of(*open_table(x))
+            return InMemory.of(*open_table(x))
     array = real_array(x)
     check_shape(array.shape)
-    return Held.of(readable(array))
+    return InMemory.of(readable(array))
 
 
 def _checked_weights(weights: Any, n_rows: int | None) -> Vector:

@@ -37,5 +37,5 @@ def put(request):
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Cut modest rows as a device cuts large ones: into several parts, pieces and panels."""
-    monkeypatch.setattr("isotrope.sources.tensors._PIECE_BYTES", 2**18)
+    monkeypatch.setattr("isotrope.sources.tensors._TILE_BYTES", 2**18)
     monkeypatch.setattr("isotrope.sources.tensors._PANEL", 48)

@@ -10,9 +10,9 @@ import torch
 from numpy.testing import assert_allclose
 
 import isotrope as iso
+from isotrope.compute.device import to_host
 from isotrope.inputs import source_of
 from isotrope.passes.moments import block_moments
-from isotrope.sources.device import to_host
 from tests.devices.conftest import needs_cuda
 from tests.devices.structured import STRUCTURED, mixed
 from tests.oracles import assert_contract, assert_same_axes, centred, exact_svd, with_spreads

@@ -187,7 +187,7 @@ def test_shrinkage_deals_even_folds_of_rows_that_agree_in_their_leading_digits(o
     if flag:
         rows[:, 0] = np.arange(2000) % 2 * 2
     fitted = iso.Whitening(shrinkage="auto").fit(rows)
-    assert min(fold.count for fold in fitted.model_.result.tally.folds) > 140
+    assert min(fold.count for fold in fitted.model_.result.stats.folds) > 140
     assert_allclose(fitted.variances_, 1, atol=0.15)
 
 

@@ -188,7 +188,7 @@ def test_a_generator_becomes_its_seed_and_the_device_stays_behind(path):
 def test_column_names_are_kept_and_checked(names, path):
     rows = pd.DataFrame(ROWS.to_numpy()[:, :3], columns=pd.Index(names, dtype=object))
     loaded = reloaded(iso.PCA().fit(rows), path)
-    assert loaded.model_.layout.names == tuple(names)
+    assert loaded.model_.schema.names == tuple(names)
     with pytest.raises(iso.InputError, match="out of order"):
         loaded.transform(rows.iloc[:, ::-1])
 

@@ -16,8 +16,8 @@ from numba.core import event
 from numpy.testing import assert_array_equal, assert_equal
 from threadpoolctl import threadpool_limits
 
-from isotrope.kernels.batch_norm_team import team
-from isotrope.kernels.jit import compile_for
+from isotrope.compute.kernels.batch_norm_team import team
+from isotrope.compute.kernels.jit import compile_for
 from isotrope.nn import BatchNorm, buffers
 
 

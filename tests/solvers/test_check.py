@@ -66,7 +66,7 @@ def test_true_pairs_that_are_not_the_largest_are_caught(monkeypatch):
     honest = krylov.solve
 
     def second_to_fifth(source, request, **options):
-        found = honest(source, replace(request, cut=replace(request.cut, count=5)), **options)
+        found = honest(source, replace(request, truncation=replace(request.truncation, count=5)), **options)
         return replace(with_pairs(found, lambda values, axes: (values[1:], axes[1:])), request=request)
 
     monkeypatch.setattr(krylov, "solve", second_to_fifth)
@@ -83,7 +83,7 @@ def test_a_wrong_answer_from_the_last_route_is_an_error(corruption, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "solver"), [(covariance, "from_moments", "covariance"), (qr, "from_root", "qr")]
+    ("module", "name", "solver"), [(covariance, "from_moments", "covariance"), (qr, "from_r_factor", "qr")]
 )
 def test_batches_pass_the_same_check(module, name, solver, monkeypatch):
     honest = getattr(module, name)

@@ -6,8 +6,8 @@ import scipy.sparse
 
 import isotrope as iso
 from isotrope.compute.plan import Costs
-from isotrope.core.layout import Layout
-from isotrope.core.truncation import Cut
+from isotrope.core.schema import Schema
+from isotrope.core.truncation import Truncation
 from isotrope.solvers.choose import choose
 from isotrope.solvers.estimate import Request
 from tests.oracles import assert_contract, exact_svd, with_spreads
@@ -25,7 +25,10 @@ from tests.oracles import assert_contract, exact_svd, with_spreads
     ],
 )
 def test_the_shape_picks_the_route(n, d, count, fill, solver):
-    assert choose(n, Layout.of(d, np.dtype("float32")), Request(Cut(count)), Costs(density=fill))[0].solver == solver
+    assert (
+        choose(n, Schema.of(d, np.dtype("float32")), Request(Truncation(count)), Costs(density=fill))[0].solver
+        == solver
+    )
 
 
 def test_a_flat_spectrum_is_handed_to_a_direct_route():

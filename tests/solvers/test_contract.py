@@ -134,7 +134,7 @@ def test_iteration_finds_every_copy_of_a_value(copies, apart, solver, dtype):
 
 
 def test_a_column_in_other_units_needs_no_second_pass(monkeypatch):
-    monkeypatch.delattr(covariance, "polished")
+    monkeypatch.delattr(covariance, "refine")
     rows = np.column_stack([with_spreads(20_000, 39, np.arange(1, 40) ** -0.5), np.arange(20_000)])
     fitted, (values, axes) = iso.PCA(10).fit(rows), exact_svd(rows)
     assert fitted.solver_.startswith("covariance")
@@ -164,7 +164,7 @@ def test_iteration_finds_a_direction_that_only_two_rows_hold(rank, top):
     assert_allclose(iso.PCA(1, center=False, solver="krylov").fit(rows).singular_values_, top, rtol=1e-4)
 
 
-def test_iteration_finds_a_strong_direction_that_its_sample_missed():
+def test_iteration_finds_a_strong_direction_that_two_rows_of_one_column_hold():
     rows = np.zeros((20_000, 101))
     rows[:, :100] = with_spreads(20_000, 100, 0.7 ** np.arange(100))
     rows[[1, 2]] = 0

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from isotrope.solvers.basis import orthonormal
-from isotrope.solvers.effort import block_size
-from isotrope.solvers.lanczos import MISS_CHANCE, Search, shortest_gaussian
+from isotrope.solvers.lanczos import MISS_CHANCE, BlockLanczos, block_size, shortest_gaussian
 
 
 @given(known=st.integers(0, 30), count=st.integers(1, 12), rank=st.integers(0, 12), decades=st.integers(0, 18))
@@ -26,7 +25,7 @@ def test_new_rows_are_orthonormal_and_lose_nothing(known, count, rank, decades):
 def test_the_error_bars_hold_however_often_values_repeat(levels, count, power, cost):
     rng = np.random.default_rng(levels)
     exact = np.sort(rng.integers(1, levels + 1, 300) ** -float(power))[::-1]
-    search = Search(lambda rows: rows * exact, cost, lambda values: 1e-6 * values[:count] + 1e-14)
+    search = BlockLanczos(lambda rows: rows * exact, cost, lambda values: 1e-6 * values[:count] + 1e-14)
     values, vectors, errors = search.from_random(rng.standard_normal((block_size(count), 300)), count).first(count)
     assert_allclose(values, exact[:count], rtol=1e-6, atol=1e-14)
     assert (np.linalg.norm(vectors * (exact - values[:, None]), axis=1) <= errors + 1e-14).all()
@@ -45,7 +44,9 @@ def test_no_eigenvalue_hides_from_a_start_that_is_all_but_blind_to_it(width, pla
     exact[0] = 1 + rise * margin
     start = rng.standard_normal((8, width))
     start[:, 0] *= 1.01 * shortest_gaussian(8) / np.linalg.norm(start[:, 0])
-    found = Search(lambda rows: rows * exact, 1e9, lambda values: margin * values[:1], margin=margin).from_block(start)
+    found = BlockLanczos(lambda rows: rows * exact, 1e9, lambda values: margin * values[:1], margin=margin).from_block(
+        start
+    )
     assert found.values[0] > exact[0] - 1.1 * margin
 
 

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from isotrope.plot.sample import Rows
+from isotrope.plot.sample import LabelledRows
 from isotrope.plot.view import View
 from isotrope.reports.page import MOST_POINTS, write_report
 
@@ -45,5 +45,5 @@ def report(
     """
     view = View.of(model)
     made_by = repr(view.model.result.options if model is view.model else model)
-    write_report(view, Rows.of(X, labels, ids), path, made_by, training, random_state, max_points, image_shape)
+    write_report(view, LabelledRows.of(X, labels, ids), path, made_by, training, random_state, max_points, image_shape)
     return Path(path)

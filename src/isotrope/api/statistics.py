@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from isotrope.compute.device import is_tensor, to_host
+from isotrope.compute.threads import job
 from isotrope.core import moments
 from isotrope.core.errors import InputError, check_amount
-from isotrope.core.layout import Layout
+from isotrope.core.schema import Schema
 from isotrope.inputs import is_dask, is_paths, is_sparse, is_stream, is_table, source_of
-from isotrope.kernels.pool import job
-from isotrope.methods.imputation import without_gaps
+from isotrope.methods.imputation import without_missing
 from isotrope.passes.moments import at_once, moments_of
 from isotrope.passes.products import is_few
-from isotrope.sources.dense import SideBySide, readable, real_array
-from isotrope.sources.device import is_tensor, to_host
+from isotrope.sources.array import SideBySide, readable, real_array
 from isotrope.sources.integers import common_dtype, passes_float64
-from isotrope.sources.source import Held, Source
+from isotrope.sources.source import InMemory, Source
 
 # BLAS sums this many numbers on one thread whatever its limit, so they need not wait their turn for it.
 _UNTHREADED_CELLS = 2048
@@ -81,19 +81,19 @@ def corr(
 class Moments(moments.Moments):
     """The count, mean and scatter of some rows. Adding two, of the same columns, gives those of all their rows."""
 
-    layout: Layout
+    schema: Schema
 
     @classmethod
     def of(cls, x: Any, *, weights: Any = None, missing: str = "error") -> Moments:
         """Gather the moments of the rows of ``x``, which may be anything that `isotrope.PCA` accepts."""
         source = source_of(_variables(x, None)[0], weights)
-        return cls(**vars(_moments(source, None, missing, None)[1]), layout=source.layout)
+        return cls(**vars(_moments(source, None, missing, None)[1]), schema=source.schema)
 
     def __add__(self, other: moments.Moments) -> Moments:
         if not isinstance(other, Moments):
             return NotImplemented
-        layout = self.layout.join(other.layout, "the first Moments", self.count, other.count)
-        return Moments(**vars(super().__add__(other)), layout=layout)
+        schema = self.schema.join(other.schema, "the first Moments", self.count, other.count)
+        return Moments(**vars(super().__add__(other)), schema=schema)
 
 
 def _moments(rows: Any, weights: Any, missing: str, device: Any, diagonal: bool = False) -> tuple[Any, moments.Moments]:
@@ -103,7 +103,7 @@ def _moments(rows: Any, weights: Any, missing: str, device: Any, diagonal: bool 
         if few := gather(rows, diagonal):
             return lambda statistic: statistic, few
     source = source_of(rows, weights, device)
-    return source.like, moments_of(without_gaps(source, missing)[0], diagonal)
+    return source.like, moments_of(without_missing(source, missing)[0], diagonal)
 
 
 def _variables(x: Any, y: Any) -> tuple[Any, bool]:
@@ -148,4 +148,4 @@ def _pair(x: Any, y: Any) -> Source:
         raise InputError(f"x and y must have the same shape; got {x.shape} and {y.shape}.")
     vectors = [readable(values.reshape(-1)) for values in (x, y)]
     wide = any(passes_float64(values.reshape(-1), values.dtype) for values in (x, y))
-    return Held.of(SideBySide(vectors, common_dtype([vector.dtype for vector in vectors], wide)))
+    return InMemory.of(SideBySide(vectors, common_dtype([vector.dtype for vector in vectors], wide)))

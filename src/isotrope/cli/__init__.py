@@ -15,7 +15,7 @@ from typing import Any
 
 import click
 
-from isotrope import __version__
+from isotrope.core import __version__
 from isotrope.core.errors import AccuracyError, InputError, IsotropeWarning, command_line
 
 # Each command's module, which is imported only when it is asked for. That has the command, or a function to build it.

@@ -17,8 +17,8 @@ from isotrope.core.errors import InputError, option
 from isotrope.files.models.columns import open_columns
 from isotrope.files.models.file import read_fitted
 from isotrope.files.options import ReadOptions
-from isotrope.methods.gaps import Gaps
-from isotrope.methods.ica.analysis import Sources
+from isotrope.methods.ica.analysis import ICAResult
+from isotrope.methods.missing import MissingValues
 from isotrope.methods.model import Model
 from isotrope.methods.portable import Portable, scale_to_unit_length, zero_floor
 from isotrope.sources.block import Block
@@ -40,14 +40,14 @@ def apply(**given: Any) -> None:
     check_outputs(given, given["output"])
     inverse = given["inverse"]
     model = _with_policy(saved_model(given["model"], given["exclude"], inverse), given["missing"])
-    taken, written = [model.layout.labels, model.output_names][:: -1 if inverse else 1]
-    named = inverse or model.layout.names is not None
+    taken, written = [model.schema.labels, model.output_names][:: -1 if inverse else 1]
+    named = inverse or model.schema.names is not None
     files = open_files(given, open_columns(given["files"], options_from(ReadOptions, given), taken, named))
     # The columns are matched already, and more loosely than a model would: in any letter case.
-    model = replace(model, layout=replace(model.layout, names=None))
+    model = replace(model, schema=replace(model.schema, names=None))
     function, width = model.backward(files) if inverse else model.forward(files)
     if given["l2"]:
-        function = partial(_at_unit_length, function, zero_floor(model, inverse, files.layout.dtype))
+        function = partial(_at_unit_length, function, zero_floor(model, inverse, files.schema.dtype))
     write_results(given["output"], files, function, width, written)
     note(*files.notes)
     if given["output"] != "-":
@@ -73,7 +73,7 @@ def saved_model(path: str, exclude: tuple[int, ...] | None, inverse: bool) -> Mo
     model = read_fitted(path)
     if exclude is None:
         return model
-    if not isinstance(model.result, Sources):
+    if not isinstance(model.result, ICAResult):
         raise InputError(f"--exclude removes ICA's sources, and {path} is not an ICA model. --drop leaves out columns.")
     if inverse:
         raise InputError("--exclude takes rows and gives rows, so there are no scores for --inverse to start from.")
@@ -81,14 +81,14 @@ def saved_model(path: str, exclude: tuple[int, ...] | None, inverse: bool) -> Mo
 
 
 def _with_policy(model: Model[Any], policy: str | None) -> Model[Any]:
-    if policy is None or policy == model.gaps.policy:
+    if policy is None or policy == model.missing_values.policy:
         return model
     if policy in ("mean", "em"):
         raise InputError(
             f"{option('missing', policy)} needs a model that was fitted with it. "
             f"Fit again, or pass {option('missing', 'drop')}."
         )
-    return replace(model, gaps=Gaps(policy))
+    return replace(model, missing_values=MissingValues(policy))
 
 
 def _at_unit_length(function: RowFunction, floor: Array, block: Block, out: Any) -> None:

@@ -23,7 +23,7 @@ def cov(corr: bool, ddof: float, missing: str, output: str | None, as_json: bool
     from isotrope.cli.inputs import check_outputs, fitting_source, open_files
     from isotrope.core.errors import check_amount
     from isotrope.files.writers import write_rows
-    from isotrope.methods.imputation import without_gaps
+    from isotrope.methods.imputation import without_missing
     from isotrope.passes.moments import moments_of
     from isotrope.sources.block import Block
 
@@ -31,13 +31,13 @@ def cov(corr: bool, ddof: float, missing: str, output: str | None, as_json: bool
     check_outputs(given, output if as_json else output or "-", as_json=as_json)
     files = open_files(given)
     with fitting_source(files, given) as source:
-        complete, gaps = without_gaps(source, missing)
+        complete, missing_values = without_missing(source, missing)
         moments = moments_of(complete)
-    note(*files.notes, gaps.counted(source.n_rows, moments.centre.rows).note())
-    matrix, names = moments.correlation() if corr else moments.covariance(ddof), files.layout.labels
+    note(*files.notes, missing_values.counted(source.n_rows, moments.centre.rows).note())
+    matrix, names = moments.correlation() if corr else moments.covariance(ddof), files.schema.labels
     if output or not as_json:
         named = None if output and output.lower().endswith(".npy") else names
         write_rows(output or "-", [Block.of(matrix, named)], names, id_name="column" if named else None)
     if as_json:
-        shape = {"n_rows": moments.centre.rows, "n_features": len(names), "columns": files.layout.names}
+        shape = {"n_rows": moments.centre.rows, "n_features": len(names), "columns": files.schema.names}
         print_json(shape | {"mean": moments.mean, "correlation" if corr else "covariance": matrix})

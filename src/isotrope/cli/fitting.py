@@ -13,9 +13,9 @@ from isotrope.cli import options
 from isotrope.cli.console import note, print_json
 from isotrope.cli.inputs import check_outputs, fitting_source, open_files, options_from
 from isotrope.cli.pictures import check_pictures, write_pictures
+from isotrope.compute.workers import ahead
 from isotrope.core.errors import InputError
 from isotrope.core.summary import Summary
-from isotrope.files.ahead import ahead
 from isotrope.files.atomic import all_or_none
 from isotrope.files.dataset import Dataset
 from isotrope.files.writers import WRITERS, write_rows
@@ -102,7 +102,7 @@ def _fit_and_write(kind: type[Any], given: dict[str, Any]) -> None:
         write_results(output, files, *model.forward(files), model.output_names)
     seconds = time.perf_counter() - started
     if given["as_json"]:
-        note(model.gaps.note())
+        note(model.missing_values.note())
         print_json(_figures(model) | ({"counts": component_counts(model.result)} if given.get("counts") else {}))
     else:
         summary = model.summary()
@@ -114,10 +114,14 @@ def _fit_and_write(kind: type[Any], given: dict[str, Any]) -> None:
 def _figures(model: Model[Any]) -> dict[str, Any]:
     return {
         "n_rows": model.result.centre.rows,
-        "n_features": model.layout.width,
+        "n_features": model.schema.width,
         "n_components": len(model.output_names),
-        "columns": model.layout.names,
-        "missing": {"policy": model.gaps.policy, "rows": model.gaps.rows, "cells_filled": model.gaps.cells},
+        "columns": model.schema.names,
+        "missing": {
+            "policy": model.missing_values.policy,
+            "rows": model.missing_values.rows,
+            "cells_filled": model.missing_values.cells,
+        },
     } | model.result.figures()
 
 

@@ -29,12 +29,12 @@ def write_pictures(model: Model[Any], files: Dataset, given: dict[str, Any]) -> 
     if given["plot"]:
         _write_plot(model, files, given["plot"], seed)
     if given["report"]:
-        from isotrope.plot.sample import Rows
+        from isotrope.plot.sample import LabelledRows
         from isotrope.plot.view import View
         from isotrope.reports.page import write_report
 
         command = shlex.join(["isotrope", *sys.argv[1:]])
-        write_report(View(model), Rows.of(files), given["report"], command, training=True, seed=seed)
+        write_report(View(model), LabelledRows.of(files), given["report"], command, training=True, seed=seed)
 
 
 def _write_plot(model: Model[Any], files: Dataset, path: str, seed: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from isotrope.core.arrays import ROUNDING, Array, Matrix, Vector, add_outer, column_squares
 from isotrope.core.errors import InputError, option
-from isotrope.core.record import Fields, Record
+from isotrope.core.record import Fields, SavedFields
 
 # Householder's sums over repeated values round the same way each time. Over this many, that stays well within atol.
 _LEAF_ROWS = 1024
@@ -47,7 +47,7 @@ class Centre:
         }
 
     @classmethod
-    def from_record(cls, record: Record) -> Centre:
+    def from_record(cls, record: SavedFields) -> Centre:
         count, rows = record.value("sum_of_weights", float), record.value("n_samples", int)
         record.require(0 <= count < np.inf and rows >= 0, "sum_of_weights", "n_samples")
         return cls(count, record.array("mean", "d"), record.array("mean_correction", "d"), rows)
@@ -99,13 +99,13 @@ class Moments:
         The count and the mean.
     scatter : ndarray of shape (d, d), or (d,) where only the variances were gathered
         The sums of products of deviations from the mean.
-    noise : ndarray of shape (d,)
+    rounding_error : ndarray of shape (d,)
         An estimate of the rounding in the sums: entry (i, j) is off by about ``sqrt(noise[i] * noise[j])``.
     """
 
     centre: Centre
     scatter: Matrix
-    noise: Vector
+    rounding_error: Vector
 
     @classmethod
     def from_sums(
@@ -117,9 +117,9 @@ class Moments:
         """
         shift = sums / count if count else sums
         squares = products if products.ndim == 1 else products.diagonal()
-        noise = rounding * squares
+        rounding_error = rounding * squares
         # A column that never moves must have no variance at all, even where the origin could not hit its value.
-        constant = (squares - sums * shift < noise).nonzero()[0]
+        constant = (squares - sums * shift < rounding_error).nonzero()[0]
         if products.ndim == 1:
             products -= sums * shift
             products[constant] = 0
@@ -128,13 +128,13 @@ class Moments:
             add_outer(products, -scaled, scaled)
             if len(constant):
                 products[constant] = products[:, constant] = 0
-        return cls(Centre(count, origin, shift, rows), products, noise)
+        return cls(Centre(count, origin, shift, rows), products, rounding_error)
 
     def to_fields(self) -> Fields:
-        return self.centre.to_fields() | {"scatter": self.scatter, "rounding_error": self.noise}
+        return self.centre.to_fields() | {"scatter": self.scatter, "rounding_error": self.rounding_error}
 
     @classmethod
-    def from_record(cls, record: Record) -> Moments:
+    def from_record(cls, record: SavedFields) -> Moments:
         return cls(Centre.from_record(record), record.array("scatter", "d d"), record.array("rounding_error", "d"))
 
     @property
@@ -146,7 +146,7 @@ class Moments:
         return self.centre.mean
 
     @property
-    def squares(self) -> Vector:
+    def sum_of_squares(self) -> Vector:
         """Each column's sum of squared deviations."""
         return self.scatter if self.scatter.ndim == 1 else np.maximum(self.scatter.diagonal(), 0.0)
 
@@ -159,10 +159,10 @@ class Moments:
             scatter += between * between
         else:
             add_outer(scatter, between, between)
-        return Moments(centre, scatter, self.noise + other.noise)
+        return Moments(centre, scatter, self.rounding_error + other.rounding_error)
 
     def variance(self, ddof: float = 1) -> Vector:
-        return self.squares / self.centre.degrees_of_freedom(ddof)
+        return self.sum_of_squares / self.centre.degrees_of_freedom(ddof)
 
     def covariance(self, ddof: float = 1) -> Matrix:
         return self.scatter / self.centre.degrees_of_freedom(ddof)
@@ -170,9 +170,9 @@ class Moments:
     def correlation(self) -> Matrix:
         """Return Pearson's correlations. A constant column has none: its row and column are NaN."""
         self.centre.degrees_of_freedom(0 if self.centre.rows > 1 else 1)
-        spread = np.sqrt(np.where(self.squares > 0, self.squares, np.nan))
-        correlation = np.clip(self.scatter / np.outer(spread, spread), -1, 1)
-        np.fill_diagonal(correlation, spread / spread)
+        std = np.sqrt(np.where(self.sum_of_squares > 0, self.sum_of_squares, np.nan))
+        correlation = np.clip(self.scatter / np.outer(std, std), -1, 1)
+        np.fill_diagonal(correlation, std / std)
         return correlation
 
 
@@ -181,46 +181,46 @@ def leaf_rows(width: int) -> int:
     return max(_LEAF_ROWS, 4 * width)
 
 
-def triangle(*stacked: Matrix) -> Matrix:
+def tsqr(*stacked: Matrix) -> Matrix:
     """Return at most d rows with the same sums of products as all the given ones."""
     rows = np.vstack(stacked)
     if (leaves := len(rows) // leaf_rows(rows.shape[1])) > 1:
-        return triangle(*map(triangle, np.array_split(rows, leaves)))
+        return tsqr(*map(tsqr, np.array_split(rows, leaves)))
     return np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) > rows.shape[1] else rows
 
 
 @dataclass(frozen=True, eq=False)
-class Root:
+class RFactor:
     """The centre of some rows, and a ``factor`` R of their scatter R'R."""
 
     centre: Centre
     factor: Matrix
 
     @property
-    def squares(self) -> Vector:
+    def sum_of_squares(self) -> Vector:
         return column_squares(self.factor)
 
     def to_fields(self) -> Fields:
         return self.centre.to_fields() | {"r_factor": self.factor}
 
     def moments(self) -> Moments:
-        return Moments(self.centre, self.factor.T @ self.factor, ROUNDING[self.factor.dtype] * self.squares)
+        return Moments(self.centre, self.factor.T @ self.factor, ROUNDING[self.factor.dtype] * self.sum_of_squares)
 
-    def __add__(self, other: Root | Moments) -> Root | Moments:
+    def __add__(self, other: RFactor | Moments) -> RFactor | Moments:
         if isinstance(other, Moments):
             return self.moments() + other
         centre, between = self.centre.join(other.centre)
-        return Root(centre, triangle(self.factor, other.factor, between))
+        return RFactor(centre, tsqr(self.factor, other.factor, between))
 
     def __radd__(self, other: Moments) -> Moments:
         return other + self.moments()
 
 
 # All that a direct solver needs to know about the rows.
-Tally = Moments | Root
+SufficientStats = Moments | RFactor
 
 
-def tally_from_record(record: Record) -> Tally | None:
+def stats_from_record(record: SavedFields) -> SufficientStats | None:
     if "r_factor" in record:
-        return Root(Centre.from_record(record), record.array("r_factor", "* d"))
+        return RFactor(Centre.from_record(record), record.array("r_factor", "* d"))
     return Moments.from_record(record) if "scatter" in record else None

@@ -44,7 +44,7 @@ class Affine:
         diagonal: Vector | None = None,
         harmless: float = SCORING_OFFSET,
     ) -> Affine:
-        """Build the map that centres rows and then multiplies. ``squares`` are the columns' squared deviations."""
+        """Build the map that centres rows and then multiplies. ``squares`` are the columns' sums of squares."""
         origin, rest = split_mean(centre, squares, harmless)
         return cls(origin, factors, -_linear(rest, factors, diagonal), diagonal)
 

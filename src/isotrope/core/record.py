@@ -39,7 +39,7 @@ def is_finite(array: Array) -> bool:
 
 
 @dataclass(frozen=True)
-class Record:
+class SavedFields:
     """Values from a file that is not trusted, each checked as it is read. None counts as absent."""
 
     values: Fields
@@ -49,7 +49,7 @@ class Record:
     def __contains__(self, name: str) -> bool:
         return self.values.get(self.prefix + name) is not None
 
-    def within(self, prefix: str) -> Record:
+    def within(self, prefix: str) -> SavedFields:
         return replace(self, prefix=self.prefix + prefix)
 
     def require(self, sound: Any, *names: str) -> None:

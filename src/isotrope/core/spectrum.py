@@ -10,12 +10,12 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Vector, reciprocal
 from isotrope.core.errors import InputError, IsotropeWarning
-from isotrope.core.frame import TOLERANCES, Frame
-from isotrope.core.layout import Layout
 from isotrope.core.projection import Projection
-from isotrope.core.record import Fields, Record
+from isotrope.core.record import Fields, SavedFields
 from isotrope.core.resources import require_room
-from isotrope.core.truncation import Bounds, Cut
+from isotrope.core.schema import Schema
+from isotrope.core.standardization import TOLERANCES, Standardization
+from isotrope.core.truncation import Bounds, Truncation
 
 # Entries this close to an axis's largest are tied with it: well above a solver's error, and far below chance.
 _SIGN_TIE = {FLOAT32: 1e-3, FLOAT64: 1e-6}
@@ -28,7 +28,7 @@ def axis_signs(axes: Matrix, dtype: DType = FLOAT64) -> Vector:
     return np.copysign(1.0, axes[np.arange(len(axes)), first])
 
 
-def completed(axes: Matrix, count: int, constant: Array) -> Matrix:
+def complete_basis(axes: Matrix, count: int, constant: Array) -> Matrix:
     """Add null axes up to ``count``. They depend only on the span of the others, and so not on the solver."""
     require_room(3 * count * len(constant), f"Holding {count:,} axes of {len(constant):,} columns", "Ask for fewer.")
     free = np.flatnonzero(~constant)
@@ -47,12 +47,12 @@ def completed(axes: Matrix, count: int, constant: Array) -> Matrix:
     return np.vstack([axes, added])
 
 
-def negligible_values(frame: Frame, values: Vector) -> Array:
+def negligible_values(standardization: Standardization, values: Vector) -> Array:
     """Mark the values of float32 data, in its own units, that are too small for the contract to give them a digit.
 
     Such are an embedding's dead dimensions. Each is exact in its own column, but whitening must not blow it up.
     """
-    applies = frame.layout.dtype == FLOAT32 and frame.scale is None
+    applies = standardization.schema.dtype == FLOAT32 and standardization.scale is None
     return values < applies * TOLERANCES[FLOAT32][1] * values[:1]
 
 
@@ -69,7 +69,7 @@ class Residual(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """The kept singular values of a frame, falling, and their axes.
+    """The kept singular values of the standardized rows, falling, and their axes.
 
     Attributes
     ----------
@@ -88,7 +88,7 @@ class Spectrum:
         What ran, and why.
     """
 
-    frame: Frame
+    standardization: Standardization
     values: Vector
     axes: Matrix
     null: Array
@@ -99,7 +99,7 @@ class Spectrum:
     solver: str
 
     def to_fields(self) -> Fields:
-        return self.frame.to_fields() | {
+        return self.standardization.to_fields() | {
             "singular_values": self.values,
             "components": self.axes,
             "null": self.null,
@@ -112,15 +112,15 @@ class Spectrum:
         }
 
     @classmethod
-    def from_record(cls, record: Record, layout: Layout) -> Spectrum:
-        frame, values = Frame.from_record(record, layout), record.array("singular_values", "k")
+    def from_record(cls, record: SavedFields, schema: Schema) -> Spectrum:
+        standardization, values = Standardization.from_record(record, schema), record.array("singular_values", "k")
         tail = record.array("unkept_singular_values", "t", None)
         # Version 1 has neither the unkept values' errors nor the residual.
-        subtracted = max(frame.total - values @ values, 0) if tail is None else tail @ tail
+        subtracted = max(standardization.total - values @ values, 0) if tail is None else tail @ tail
         concentration = record.items("residual_concentration", float, None)
         record.require(concentration is None or len(concentration) == 2, "residual_concentration")
         return cls(
-            frame,
+            standardization,
             values,
             record.array("components", "k d"),
             record.array("null", "k", kind="b"),
@@ -133,18 +133,22 @@ class Spectrum:
 
     @property
     def variances(self) -> Vector:
-        return self.values**2 / self.frame.degrees
+        return self.values**2 / self.standardization.dof
 
     @property
     def shares(self) -> Vector:
         """Each kept component's share of the total variance."""
-        return self.values**2 / (self.frame.total or 1.0)
+        return self.values**2 / (self.standardization.total or 1.0)
 
     @property
     def noise_variance(self) -> float:
         """The mean variance of the directions that were not kept: zero where they hold only rounding."""
-        others, size = self.frame.layout.width - len(self.values), self.residual.sum_of_squares
-        return size / self.frame.degrees / others if others and size > self.frame.floor_beside(self.axes) else 0.0
+        others, size = self.standardization.schema.width - len(self.values), self.residual.sum_of_squares
+        return (
+            size / self.standardization.dof / others
+            if others and size > self.standardization.residual_tolerance(self.axes)
+            else 0.0
+        )
 
     @property
     def bounds(self) -> Bounds | None:
@@ -152,22 +156,24 @@ class Spectrum:
         if self.tail is None or self.tail_errors is None:
             return None
         errors = np.append(np.zeros_like(self.values), self.tail_errors)
-        return Bounds.of(np.append(self.values, self.tail) ** 2, errors).beyond_contract(self.frame.layout.dtype)
+        return Bounds.of(np.append(self.values, self.tail) ** 2, errors).beyond_contract(
+            self.standardization.schema.dtype
+        )
 
     @property
     def negligible(self) -> Array:
         """Marks the axes that are null only because they are negligible beside the first."""
-        if (marked := negligible_values(self.frame, self.values) & self.null).any():
-            marked[marked] = self.values[marked] > self.frame.floor_along(self.axes[marked])
+        if (marked := negligible_values(self.standardization, self.values) & self.null).any():
+            marked[marked] = self.values[marked] > self.standardization.rank_tolerance_along(self.axes[marked])
         return marked
 
-    def count_for(self, cut: Cut) -> int:
+    def count_for(self, truncation: Truncation) -> int:
         """Return how many components a count, or a share of the variance, would keep."""
-        if cut.share is None:
-            return cut.count or len(self.values)
-        if cut.share == 1 and self.rank is not None:
+        if truncation.share is None:
+            return truncation.count or len(self.values)
+        if truncation.share == 1 and self.rank is not None:
             return max(self.rank, 1)
-        return min(cut.reached(self.values, self.frame.total), self.frame.size)
+        return min(truncation.reached(self.values, self.standardization.total), self.standardization.size)
 
     def truncated(self, count: int) -> Spectrum:
         """Keep fewer."""
@@ -178,15 +184,15 @@ class Spectrum:
             tail, errors = np.append(dropped, tail), np.append(np.zeros_like(dropped), errors)
         residual = Residual(self.residual.sum_of_squares + float(dropped @ dropped))
         kept = self.values[:count], self.axes[:count], self.null[:count]
-        return Spectrum(self.frame, *kept, tail, errors, residual, self.rank, self.solver)
+        return Spectrum(self.standardization, *kept, tail, errors, residual, self.rank, self.solver)
 
-    def stretched(self, spreads: Vector) -> Projection:
-        """Return the projection whose scores are divided by ``spreads``. A spread of zero gives a score of zero."""
-        forward = self.frame.map_in(self.axes.T * reciprocal(spreads))
-        return Projection(forward, self.frame.map_out(spreads[:, None] * self.axes))
+    def stretched(self, stds: Vector) -> Projection:
+        """Return the projection whose scores are divided by ``stds``. A spread of zero gives a score of zero."""
+        forward = self.standardization.map_in(self.axes.T * reciprocal(stds))
+        return Projection(forward, self.standardization.map_out(stds[:, None] * self.axes))
 
     def facts(self) -> list[str]:
-        rank = [] if self.rank is None else [f"Rank {self.rank:,} of {self.frame.layout.width:,} columns."]
+        rank = [] if self.rank is None else [f"Rank {self.rank:,} of {self.standardization.schema.width:,} columns."]
         return [*rank, *filter(None, [self._note_on_negligible()]), f"Solved by {self.solver}."]
 
     def warn_of_negligible(self) -> None:

@@ -15,7 +15,7 @@ _ROWS_SHOWN = 12
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Cells that are already formatted. The first column names the rows."""
 
     title: str
@@ -23,7 +23,7 @@ class Table:
     rows: Sequence[Sequence[str]]
 
     @classmethod
-    def shortened(cls, title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    def shortened(cls, title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> TextTable:
         if len(rows) > _ROWS_SHOWN:
             rows = [*rows[: _ROWS_SHOWN - 2], ["...", *[""] * (len(header) - 1)], rows[-1]]
         return cls(title, header, rows)
@@ -47,12 +47,12 @@ class Table:
         return f"<table>{head}<tbody>{body}</tbody></table>"
 
 
-def variance_table(names: Sequence[str], variances: Vector, shares: Vector, style: str) -> Table:
+def variance_table(names: Sequence[str], variances: Vector, shares: Vector, style: str) -> TextTable:
     rows = [
         [name, format(variance, style), f"{share:.2%}", f"{total:.2%}"]
         for name, variance, share, total in zip(names, variances, shares, shares.cumsum(), strict=True)
     ]
-    return Table.shortened("Variance explained", ["", "variance", "share", "cumulative"], rows)
+    return TextTable.shortened("Variance explained", ["", "variance", "share", "cumulative"], rows)
 
 
 def _display_width(text: str) -> int:
@@ -64,9 +64,9 @@ class Summary(str):
 
     headline: str
     facts: tuple[str, ...]
-    tables: tuple[Table, ...]
+    tables: tuple[TextTable, ...]
 
-    def __new__(cls, headline: str, facts: Iterable[str] = (), tables: Iterable[Table] = ()) -> Summary:
+    def __new__(cls, headline: str, facts: Iterable[str] = (), tables: Iterable[TextTable] = ()) -> Summary:
         facts, tables = tuple(facts), tuple(tables)
         self = super().__new__(cls, "\n\n".join(["\n".join([headline, *facts]), *(table.text() for table in tables)]))
         self.headline, self.facts, self.tables = headline, facts, tables

@@ -11,14 +11,14 @@ import numpy as np
 
 from isotrope.core.arrays import Array, DType, Vector
 from isotrope.core.errors import InputError, is_number, option
-from isotrope.core.frame import TOLERANCES
+from isotrope.core.standardization import TOLERANCES
 
 # Shares this close are equal: half of four equal variances is two of them, whichever way the last bit fell.
 _TIE = 2.0**-46
 
 
 @dataclass(frozen=True)
-class Cut:
+class Truncation:
     """How many components to keep: a ``count``, a ``share`` of the singular values to some ``power``, or all."""
 
     count: int | None = None
@@ -26,7 +26,7 @@ class Cut:
     power: int = 2
 
     @classmethod
-    def of(cls, n_components: Any = None, keep_info: Any = None, name: str = "n_components") -> Cut:
+    def of(cls, n_components: Any = None, keep_info: Any = None, name: str = "n_components") -> Truncation:
         if n_components is not None and keep_info is not None:
             raise InputError(f"{option(name)} and {option('keep_info')} both choose how many to keep. Give only one.")
         if keep_info is not None:
@@ -94,6 +94,6 @@ class Bounds(NamedTuple):
         """Return the count that a rule keeps, or None unless every spectrum within the bounds gives the same."""
         count, place = rule(self.values), np.arange(len(self.values))
         # Each rule weighs the values up to the cut against the others, so its extremes have one side low and one high.
-        heads = [place < cut for cut in (count - 1, count, count + 1)]
+        heads = [place < truncation for truncation in (count - 1, count, count + 1)]
         extremes = (np.where(side, self.low, self.high) for head in heads for side in (head, ~head))
         return count if all(rule(values) == count for values in extremes) else None

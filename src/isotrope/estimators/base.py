@@ -11,12 +11,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 
+from isotrope.compute.threads import job
 from isotrope.core.arrays import Array, Matrix
 from isotrope.core.errors import InputError, seed_of
-from isotrope.core.layout import Layout
+from isotrope.core.schema import Schema
 from isotrope.core.summary import Summary
 from isotrope.inputs import source_of
-from isotrope.kernels.pool import job
 from isotrope.methods.model import Batches, Model
 from isotrope.passes.products import apply_at_once
 from isotrope.sources.source import RowFunction, Source
@@ -55,7 +55,7 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
     @classmethod
     def from_model(cls, model: Model[Any]) -> Self:
         """Wrap a model that was fitted elsewhere."""
-        estimator = cls(**vars(model.result.options), missing=model.gaps.policy)
+        estimator = cls(**vars(model.result.options), missing=model.missing_values.policy)
         estimator._state = model
         return estimator
 
@@ -81,16 +81,16 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
         return state.model if isinstance(state, Batches) else state
 
     @property
-    def _layout(self) -> Layout:
-        return self._fitted_state().layout
+    def _schema(self) -> Schema:
+        return self._fitted_state().schema
 
     @property
     def n_features_in_(self) -> int:
-        return self._layout.width
+        return self._schema.width
 
     @property
     def feature_names_in_(self) -> Array:
-        names = self._layout.names
+        names = self._schema.names
         if names is None or not all(isinstance(name, str) for name in names):
             raise AttributeError("The columns that were fitted had no names.")
         return np.array(names, dtype=object)
@@ -136,17 +136,17 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the columns that come out."""
-        layout = self._layout
+        schema = self._schema
         if input_features is not None:
             given = tuple(input_features)
-            if len(given) != layout.width:
+            if len(given) != schema.width:
                 raise InputError(
-                    f"input_features should have length equal to number of features ({layout.width}), got {len(given)}"
+                    f"input_features should have length equal to number of features ({schema.width}), got {len(given)}"
                 )
-            if hasattr(self, "feature_names_in_") and given != layout.names:
+            if hasattr(self, "feature_names_in_") and given != schema.names:
                 raise InputError("input_features is not equal to feature_names_in_")
-            layout = Layout.of(layout.width, layout.dtype, given)
-        return np.array(self.model_.result.output_names(layout), dtype=object)
+            schema = Schema.of(schema.width, schema.dtype, given)
+        return np.array(self.model_.result.output_names(schema), dtype=object)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
@@ -200,14 +200,14 @@ class SpectralEstimator(Estimator, GaussianMixin):
     singular_values_ = fitted("spectrum.values", "The singular value along each axis.")
     explained_variance_ = fitted("spectrum.variances", "The variance along each axis.")
     explained_variance_ratio_ = fitted("spectrum.shares", "Each axis's share of the total variance.")
-    scale_ = fitted("spectrum.frame.scale", "What each column is divided by, or None.")
+    scale_ = fitted("spectrum.standardization.scale", "What each column is divided by, or None.")
     rank_ = fitted("spectrum.rank", "The rank, or None where only leading components were asked for.")
     solver_ = fitted("spectrum.solver", "The solver that ran, a colon, and the reason.")
 
     @property
     def n_samples_seen_(self) -> int:
         state = self._fitted_state()
-        return int((state.tally if isinstance(state, Batches) else state.result).centre.rows)
+        return int((state.stats if isinstance(state, Batches) else state.result).centre.rows)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of any size. The result is that of one fit to all the rows, and is worked out on first use."""

@@ -53,9 +53,9 @@ class FactorAnalysis(Estimator, GaussianMixin, FactorOptions):
     heywood_ = fitted("heywood", "Marks the variables whose uniqueness is at its bound.")
     explained_variance_ = fitted("variances", "The standardised variance that each factor explains.")
     explained_variance_ratio_ = fitted("shares", "The same, as a share of the total.")
-    scale_ = fitted("frame.scale", "What each column is divided by.")
-    components_ = fitted(lambda found: found.loadings.T * found.spreads, "The pattern in the input's units, k x d.")
-    noise_variance_ = fitted(lambda found: found.uniquenesses * found.spreads**2, "The uniquenesses in those units.")
+    scale_ = fitted("standardization.scale", "What each column is divided by.")
+    components_ = fitted(lambda found: found.loadings.T * found.stds, "The pattern in the input's units, k x d.")
+    noise_variance_ = fitted(lambda found: found.uniquenesses * found.stds**2, "The uniquenesses in those units.")
     chi2_ = fitted("statistics.chi2", "The likelihood-ratio statistic, with Bartlett's correction.")
     dof_ = fitted("statistics.dof", "Its degrees of freedom.")
     p_value_ = fitted("statistics.p_value", "The chance of a misfit this large, if these factors are enough.")
@@ -89,6 +89,6 @@ class FactorAnalysis(Estimator, GaussianMixin, FactorOptions):
         return self._where_varying(super().get_precision())
 
     def _where_varying(self, matrix: Matrix) -> Matrix:
-        constant = self.model_.result.spreads == 0
+        constant = self.model_.result.stds == 0
         matrix[constant] = matrix[:, constant] = 0
         return matrix

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from isotrope.compute.device import to_host
 from isotrope.core.arrays import Matrix, reciprocal
-from isotrope.core.truncation import Cut
+from isotrope.core.truncation import Truncation
 from isotrope.estimators.base import SpectralEstimator, fitted
 from isotrope.methods.counts import component_counts
 from isotrope.methods.outliers import Outliers
 from isotrope.methods.pca import PCAMethod, PCAOptions
-from isotrope.sources.device import to_host
 
 
 @dataclass(eq=False, repr=False)
@@ -52,7 +52,7 @@ class PCA(SpectralEstimator, PCAOptions):
 
     def reduce(self, X: Any, *, n_dimensions: int | float | None = None, keep_info: float | None = None) -> Any:
         """Return the scores on fewer of the kept components, without a refit."""
-        smaller = self.model_.result.cut(Cut.of(n_dimensions, keep_info, "n_dimensions"))
+        smaller = self.model_.result.truncate(Truncation.of(n_dimensions, keep_info, "n_dimensions"))
         return replace(self.model_, result=smaller).transform(self._source(X), "PCA")
 
     def compress_rows(self) -> Matrix:
@@ -66,7 +66,7 @@ class PCA(SpectralEstimator, PCAOptions):
     def row_contributions(self, X: Any) -> Matrix:
         """Return each row's share of each component's variance. Over the training rows, they add up to 1."""
         squares = (
-            np.full(self.n_components_, self.model_.result.spectrum.frame.degrees)
+            np.full(self.n_components_, self.model_.result.spectrum.standardization.dof)
             if self.whiten
             else self.singular_values_**2
         )

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from isotrope.compute.plan import Planner
+from isotrope.compute.threads import job, spans
 from isotrope.core.errors import InputError, import_extra, option
 from isotrope.files.dataset import Dataset, open_dataset
 from isotrope.files.options import ReadOptions
-from isotrope.kernels.pool import job, spans
 from isotrope.sources.block import Block
-from isotrope.sources.source import Source, Summary
+from isotrope.sources.source import Reduced, Source
 
 # A .npy file can be entered anywhere, so a large one is shared out in runs of about this size.
 _TASK_BYTES = 2**28
@@ -24,7 +24,7 @@ _PATIENCE = 10
 
 class Cluster(Source):
     def __init__(self, files: Dataset, paths: Sequence[str], options: ReadOptions) -> None:
-        self.files, self.layout, self.carry = files, files.layout, files.carry
+        self.files, self.schema, self.carry = files, files.schema, files.carry
         self.planner = files.planner
         self.n_rows, self.estimated_rows, self.rereading = files.n_rows, files.estimated_rows, files.rereading
         # Every file must give the columns that the first one chose.
@@ -36,7 +36,7 @@ class Cluster(Source):
     def read(self) -> Iterator[Block]:
         return self.files.read()
 
-    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0, heavy: bool = False) -> Summary:
+    def reduce(self, summarise: Callable[[Block], Reduced], size: int = 0, heavy: bool = False) -> Reduced:
         from dask import delayed
 
         from isotrope.sources.dask import tree_total

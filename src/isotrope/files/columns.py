@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from isotrope.core.errors import InputError, option
-from isotrope.core.layout import listed
+from isotrope.core.schema import listed
 from isotrope.files.options import ReadOptions
 
 # A measurement may count 1, 2, 3 by chance, but hardly this far.

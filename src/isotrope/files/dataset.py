@@ -11,10 +11,10 @@ from os import PathLike
 
 import numpy as np
 
+from isotrope.compute.workers import ahead
 from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.errors import InputError, option
-from isotrope.core.layout import Layout, listed
-from isotrope.files.ahead import ahead
+from isotrope.core.schema import Schema, listed
 from isotrope.files.binary import ArrayReader, as_text, is_npy, npy_array
 from isotrope.files.columns import Selection, folded
 from isotrope.files.idx import idx_array, is_idx
@@ -81,7 +81,7 @@ class Dataset(Source):
         self.image_shape = readers[0].image_shape
         self.id_name, self.label_name = chosen.id_name, chosen.label_name
 
-        self.layout = replace(Layout.of(self.n_columns, self.dtype, self.names), image_shape=self.image_shape)
+        self.schema = replace(Schema.of(self.n_columns, self.dtype, self.names), image_shape=self.image_shape)
 
         rows = options.rows
         must_count = options.labels is not None or min(rows.start or 0, rows.stop or 0) < 0

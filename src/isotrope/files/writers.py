@@ -15,12 +15,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from isotrope.compute import threads
 from isotrope.core.arrays import Array, result_dtype
 from isotrope.core.errors import InputError
 from isotrope.files.atomic import atomic, check_folder
 from isotrope.files.binary import npy_header
 from isotrope.files.columns import distinct_names
-from isotrope.kernels import pool
 from isotrope.sources.block import Block
 
 # The columns of text in a chunk, and its numbers.
@@ -105,10 +105,10 @@ def _write_delimited(separator: str, stream: BinaryIO, header: Sequence[str], pa
 
     for texts, values in parts:
         batch = _batch(header, list(map(_inert, texts)), values)
-        step, threads = max(_CELLS_A_THREAD // len(header), _ROWS_A_THREAD), pool.thread_count()
+        step, n_threads = max(_CELLS_A_THREAD // len(header), _ROWS_A_THREAD), threads.thread_count()
         shares = [batch[start : start + step] for start in range(0, len(batch), step)]
-        for start in range(0, len(shares), threads):
-            stream.writelines(pool.run(spelled, shares[start : start + threads]))
+        for start in range(0, len(shares), n_threads):
+            stream.writelines(threads.run(spelled, shares[start : start + n_threads]))
 
 
 def _write_parquet(stream: BinaryIO, header: Sequence[str], parts: Iterator[Part]) -> None:

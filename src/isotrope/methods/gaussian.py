@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector, column_squares
-from isotrope.core.frame import Frame
 from isotrope.core.resources import require_room
-from isotrope.core.spectrum import completed
+from isotrope.core.spectrum import complete_basis
+from isotrope.core.standardization import Standardization
 from isotrope.passes.residuals import project
 from isotrope.sources.block import Block
 
@@ -25,7 +25,7 @@ _OFF_THE_SPAN = 10.0
 class Gaussian:
     """``variances`` are all above zero. Where ``rest`` is zero, the distribution lies within the axes' span."""
 
-    frame: Frame
+    standardization: Standardization
     axes: Matrix
     variances: Vector
     rest: float
@@ -33,7 +33,7 @@ class Gaussian:
     @cached_property
     def rounding(self) -> float:
         """The squared distance from the span within which a row is still on it."""
-        return _OFF_THE_SPAN**2 * self.frame.floor_beside(self.axes) / self.frame.centre.count
+        return _OFF_THE_SPAN**2 * self.standardization.residual_tolerance(self.axes) / self.standardization.centre.count
 
     def covariance(self) -> Matrix:
         return self._matrix(self.variances, self.rest, 1)
@@ -42,13 +42,13 @@ class Gaussian:
         return self._matrix(1 / self.variances, self.rest and 1 / self.rest, -1)
 
     def _matrix(self, along_axes: Vector, elsewhere: float, power: int) -> Matrix:
-        width = self.frame.layout.width
+        width = self.standardization.schema.width
         require_room(2 * width**2, f"A {width:,} x {width:,} matrix", "Work with the components.")
-        units = 1.0 if self.frame.scale is None else self.frame.scale**power
+        units = 1.0 if self.standardization.scale is None else self.standardization.scale**power
         axes = self.axes
-        if elsewhere and self.frame.is_graded:
+        if elsewhere and self.standardization.is_graded:
             # Taking the axes' part from a multiple of the identity would cancel, so the other axes are spelt out.
-            others = completed(axes, width, column_squares(axes) == 0)[len(axes) :]
+            others = complete_basis(axes, width, column_squares(axes) == 0)[len(axes) :]
             axes = np.vstack([axes, others - others @ axes.T @ axes])
             along_axes, elsewhere = np.pad(along_axes, (0, len(others)), constant_values=elsewhere), 0.0
         axes = axes * units
@@ -59,7 +59,9 @@ class Gaussian:
     def _distances(self, block: Block, with_q: bool = True) -> Iterator[tuple[slice, Vector, Vector]]:
         """Yield Hotelling's T2 along the axes, and the squared distance Q from their span."""
         inverse = block.send(1 / self.variances)
-        for rows, scores, residuals in project(self.frame, self.axes, block, with_q and len(self.axes) < block.width):
+        for rows, scores, residuals in project(
+            self.standardization, self.axes, block, with_q and len(self.axes) < block.width
+        ):
             t2 = block.fetch((scores * scores) @ inverse)
             q = np.zeros_like(t2) if residuals is None else block.column_squares(residuals.T)
             if not np.isfinite(t2 + q).all():
@@ -74,11 +76,11 @@ class Gaussian:
 
     @np.errstate(all="ignore")
     def log_density(self, block: Block, out: Any) -> None:
-        frame, others = self.frame, self.frame.layout.width - len(self.axes)
+        standardization, others = self.standardization, self.standardization.schema.width - len(self.axes)
         constant = np.log(2 * math.pi * self.variances).sum() + (
             others * math.log(2 * math.pi * self.rest) if self.rest else 0
         )
-        constant += 0 if frame.scale is None else 2 * np.log(frame.scale).sum()
+        constant += 0 if standardization.scale is None else 2 * np.log(standardization.scale).sum()
         for rows, t2, q in self._distances(block):
             outside = q / self.rest if self.rest else np.where(q > self.rounding * (1 + t2), np.inf, 0)
             block.store(out, rows, -(constant + t2 + outside)[:, None] / 2)

@@ -10,10 +10,10 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Matrix, Vector, reciprocal
 from isotrope.core.errors import InputError, IsotropeWarning, check_choice, option
-from isotrope.core.layout import quoted
 from isotrope.core.moments import Moments
 from isotrope.core.resources import require_room
-from isotrope.methods.gaps import POLICIES, Gaps, condition, inverse_root
+from isotrope.core.schema import quoted
+from isotrope.methods.missing import POLICIES, MissingValues, condition, inverse_root
 from isotrope.passes.moments import block_moments
 from isotrope.sources.block import Block
 from isotrope.sources.integers import subtract_exactly
@@ -34,31 +34,33 @@ _FILL_ERROR = 5e-8
 # The ridge is divided by this power of the share of cells that are seen. In trials, EM then coped with 40%.
 _SEEN_POWER = 3
 
-_NO_GAPS = Gaps()
+_REFUSE_MISSING = MissingValues()
 
 
-def without_gaps(source: Source, policy: str) -> tuple[Source, Gaps]:
+def without_missing(source: Source, policy: str) -> tuple[Source, MissingValues]:
     """Learn what the policy needs, and return the rows as it leaves them."""
     if policy == "error":
-        return source, _NO_GAPS
+        return source, _REFUSE_MISSING
     check_choice("missing", policy, POLICIES)
-    gaps, hidden, layout = Gaps(policy), None, source.layout
+    missing_values, hidden, schema = MissingValues(policy), None, source.schema
     if policy != "drop":
         if not source.rereadable:
             raise InputError(
                 f"{option('missing', policy)} has to read the rows more than once. Use {option('missing', 'drop')}."
             )
         seen = _column_means(source)
-        gaps = Gaps(policy, seen.mean, None, seen.rows, seen.cells)
+        missing_values = MissingValues(policy, seen.mean, None, seen.rows, seen.cells)
     if policy == "em":
-        wide = seen.height < layout.width
-        gaps, hidden, variances = _em_of_wide_rows(source, gaps, seen) if wide else _em(source, gaps, seen)
+        wide = seen.height < schema.width
+        missing_values, hidden, variances = (
+            _em_of_wide_rows(source, missing_values, seen) if wide else _em(source, missing_values, seen)
+        )
         error = _FILL_ERROR * np.sqrt(seen.share_empty * variances)
         roundoff = error * reciprocal(np.hypot(seen.mean, np.sqrt(variances)))
-        layout = replace(layout, roundoff=np.maximum(layout.roundoff, roundoff))
-    mended = Prepared(source, gaps.mend, layout, on_device=policy == "drop")
-    mended.imputed_scatter = hidden
-    return mended, gaps
+        schema = replace(schema, roundoff=np.maximum(schema.roundoff, roundoff))
+    imputed = Prepared(source, missing_values.impute, schema, on_device=policy == "drop")
+    imputed.imputed_scatter = hidden
+    return imputed, missing_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,7 @@ class _Seen:
 
     @classmethod
     def of(cls, block: Block) -> _Seen:
-        block.check_finite(gaps_allowed=True)
+        block.check_finite(missing_allowed=True)
         empty = np.isnan(block.values)
         weights = _weights(block)
         weight = weights @ ~empty
@@ -106,7 +108,7 @@ def _column_means(source: Source) -> _Seen:
     seen = Prepared(source, lambda block: block).reduce(_Seen.of)
     if not seen.weight.all():
         column = int(seen.weight.argmin())
-        name = column if source.layout.names is None else source.layout.names[column]
+        name = column if source.schema.names is None else source.schema.names[column]
         raise InputError(f"Column {quoted(name)} has no values to estimate its empty cells from. Leave it out.")
     return seen
 
@@ -154,17 +156,17 @@ def _warn_unsettled() -> None:
     warnings.warn(f"EM had not settled after {_EM_PATIENCE} passes: too many cells are empty.", IsotropeWarning, 3)
 
 
-def _em(source: Source, gaps: Gaps, seen: _Seen) -> tuple[Gaps, Matrix, Vector]:
+def _em(source: Source, missing_values: MissingValues, seen: _Seen) -> tuple[MissingValues, Matrix, Vector]:
     """Fit a Gaussian to the cells that are there. Return it, the scatter that its fills hide, and its variances."""
-    width, mean, precision = source.layout.width, np.asarray(gaps.mean), None
+    width, mean, precision = source.schema.width, np.asarray(missing_values.mean), None
     require_room(8 * width**2, f"EM on {width:,} columns", f"Use {option('missing', 'mean')}.")
     parts, previous = Prepared(source, lambda block: block), np.zeros((width, width))
     # Where there are enough complete rows, they show any exact dependence at once, and need no ridge.
-    start = Prepared(source, Gaps("drop").mend) if seen.complete > width + 1 else parts
+    start = Prepared(source, MissingValues("drop").impute) if seen.complete > width + 1 else parts
     for step in range(_EM_PATIENCE):
         expected = (parts if step else start).reduce(partial(_Expected.of, mean, precision), width**2)
         moments = expected.moments
-        varying, height = moments.squares > 0, max(moments.count, moments.centre.rows)
+        varying, height = moments.sum_of_squares > 0, max(moments.count, moments.centre.rows)
         # A constant column stays constant: it is filled with its value, and says nothing about the others.
         hidden = expected.hidden * np.outer(varying, varying)
         covariance = (moments.scatter + hidden) / moments.count
@@ -186,31 +188,33 @@ def _em(source: Source, gaps: Gaps, seen: _Seen) -> tuple[Gaps, Matrix, Vector]:
             break
     else:
         _warn_unsettled()
-    return replace(gaps, mean=mean, precision=precision), hidden, covariance.diagonal()
+    return replace(missing_values, mean=mean, precision=precision), hidden, covariance.diagonal()
 
 
-def _em_of_wide_rows(source: Source, gaps: Gaps, seen: _Seen) -> tuple[Gaps, Vector, Vector]:
+def _em_of_wide_rows(
+    source: Source, missing_values: MissingValues, seen: _Seen
+) -> tuple[MissingValues, Vector, Vector]:
     """Do as `_em` does with n x n matrices, keeping only the diagonal of the hidden scatter.
 
     For standardised rows Z and a ridge D, the filled cells are at their conditional means exactly when
     ``inv(I + Z inv(D) Zt) Z`` is zero there. That is the same problem for the columns, with an n x n precision.
     """
-    width, mean, count = source.layout.width, seen.mean, seen.count
+    width, mean, count = source.schema.width, seen.mean, seen.count
     rows, weights = _distinct_rows(source.whole(), mean)
     empty = np.isnan(rows)
-    lead, share_seen = np.sqrt(weights / count), seen.weight / count
-    columns = np.ascontiguousarray(np.where(empty, 0.0, rows).T * lead)
+    sqrt_weights, share_seen = np.sqrt(weights / count), seen.weight / count
+    columns = np.ascontiguousarray(np.where(empty, 0.0, rows).T * sqrt_weights)
     del rows
     variances = np.vecdot(columns, columns) / share_seen
     spread = np.sqrt(np.where(variances > 0, variances, 1.0))
     columns /= spread[:, None]
     ridge, previous, moved = np.ones(width), np.full(width, np.inf), np.inf
     for step in range(_EM_PATIENCE + 1):
-        shift = columns @ lead
-        columns -= np.outer(shift, lead)
+        shift = columns @ sqrt_weights
+        columns -= np.outer(shift, sqrt_weights)
         mean = mean + shift * spread
         scaled = columns / np.sqrt(ridge)[:, None]
-        root = inverse_root(scaled.T @ scaled + np.eye(len(lead)))
+        root = inverse_root(scaled.T @ scaled + np.eye(len(sqrt_weights)))
         factors = np.matmul(scaled, root.T, out=scaled)
         if _has_settled(moved, ridge, previous):
             break
@@ -218,7 +222,7 @@ def _em_of_wide_rows(source: Source, gaps: Gaps, seen: _Seen) -> tuple[Gaps, Vec
             _warn_unsettled()
             break
         # The mean is free, so nothing is charged for moving a whole column.
-        root -= np.outer(root @ lead, lead)
+        root -= np.outer(root @ sqrt_weights, sqrt_weights)
         precision = root.T @ root
         # Each cell's error when its row is left out, and then its column.
         errors = factors @ (root * reciprocal(precision.diagonal()))
@@ -232,7 +236,7 @@ def _em_of_wide_rows(source: Source, gaps: Gaps, seen: _Seen) -> tuple[Gaps, Vec
         moved = (np.linalg.norm(columns - before, axis=1) / np.minimum(np.sqrt(ridge) * _NOISE_REACH, 1)).max()
     hidden = np.minimum(residuals, 1) * variances * seen.share_empty * count
     scale = 1 / (np.sqrt(ridge) * spread)
-    return replace(gaps, mean=mean, precision=scale**2, factors=factors.T * scale), hidden, variances
+    return replace(missing_values, mean=mean, precision=scale**2, factors=factors.T * scale), hidden, variances
 
 
 def _distinct_rows(block: Block, origin: Vector) -> tuple[Matrix, Vector]:

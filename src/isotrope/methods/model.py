@@ -9,16 +9,16 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from isotrope.compute.threads import cached_job, job
 from isotrope.core.arrays import FLOAT64
 from isotrope.core.errors import InputError, option
-from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.projection import Projection
-from isotrope.core.record import Fields, Record, chosen_options
+from isotrope.core.record import Fields, SavedFields, chosen_options
+from isotrope.core.schema import Schema
 from isotrope.core.summary import Summary
-from isotrope.kernels.pool import cached_job, job
-from isotrope.methods.gaps import Gaps
-from isotrope.methods.imputation import without_gaps
+from isotrope.methods.imputation import without_missing
+from isotrope.methods.missing import MissingValues
 from isotrope.passes.products import apply
 from isotrope.sources.source import RowFunction, Source
 
@@ -38,9 +38,9 @@ class Result(Protocol):
     @property
     def projection(self) -> Projection: ...
 
-    def output_names(self, layout: Layout) -> list[str]: ...
+    def output_names(self, schema: Schema) -> list[str]: ...
 
-    def summary(self, layout: Layout) -> Summary: ...
+    def summary(self, schema: Schema) -> Summary: ...
 
     def to_fields(self) -> Fields:
         """Return what a model file holds, less the options. ``from_record(record, layout)`` reads both back."""
@@ -49,72 +49,72 @@ class Result(Protocol):
         """Return the numbers that ``--json`` prints."""
 
 
-Found = TypeVar("Found", bound=Result, covariant=True)
+FittedResult = TypeVar("FittedResult", bound=Result, covariant=True)
 
 
-class Method(Protocol[Found]):
+class Method(Protocol[FittedResult]):
     """A method's options, which know how to fit."""
 
-    def fit(self, source: Source) -> Found: ...
+    def fit(self, source: Source) -> FittedResult: ...
 
 
 @dataclass(frozen=True, eq=False)
-class Model(Generic[Found]):
-    layout: Layout
-    gaps: Gaps
-    result: Found
+class Model(Generic[FittedResult]):
+    schema: Schema
+    missing_values: MissingValues
+    result: FittedResult
 
     @classmethod
     @job
-    def fit(cls, method: Method[Found], source: Source, missing: str = "error") -> Model[Found]:
-        complete, gaps = without_gaps(source, missing)
+    def fit(cls, method: Method[FittedResult], source: Source, missing: str = "error") -> Model[FittedResult]:
+        complete, missing_values = without_missing(source, missing)
         result = method.fit(complete)
-        return cls(source.layout, gaps.counted(source.n_rows, result.centre.rows), result)
+        return cls(source.schema, missing_values.counted(source.n_rows, result.centre.rows), result)
 
     def to_fields(self) -> Fields:
         method = {"kind": self.result.kind, "options": chosen_options(self.result.options)}
-        return method | self.layout.to_fields() | self.gaps.to_fields() | self.result.to_fields()
+        return method | self.schema.to_fields() | self.missing_values.to_fields() | self.result.to_fields()
 
     @classmethod
-    def from_record(cls, record: Record, result_type: Any) -> Model[Any]:
-        layout = Layout.from_record(record)
-        return cls(layout, Gaps.from_record(record), result_type.from_record(record, layout))
+    def from_record(cls, record: SavedFields, result_type: Any) -> Model[Any]:
+        schema = Schema.from_record(record)
+        return cls(schema, MissingValues.from_record(record), result_type.from_record(record, schema))
 
     @property
     def output_names(self) -> list[str]:
-        return self.result.output_names(self.layout)
+        return self.result.output_names(self.schema)
 
     def forward(self, source: Source, owner: str = "the model") -> tuple[RowFunction, int]:
         """Check a source's columns, and return the function that scores its rows, with how many scores it gives."""
-        self.layout.check(source.layout, owner)
+        self.schema.check(source.schema, owner)
         affine = self.result.projection.forward
-        return self.gaps.guard(partial(apply, affine)), affine.width
+        return self.missing_values.guard(partial(apply, affine)), affine.width
 
     def backward(self, source: Source) -> tuple[RowFunction, int]:
         """Likewise for the function that rebuilds rows from scores."""
         affine = self.result.projection.backward
-        if source.layout.width != len(affine.origin):
-            raise InputError(f"Expected {len(affine.origin)} scores a row; got {source.layout.width}.")
-        if source.layout.names and set(source.layout.names) == set(self.output_names):
-            replace(source.layout, names=tuple(self.output_names)).check(source.layout)
+        if source.schema.width != len(affine.origin):
+            raise InputError(f"Expected {len(affine.origin)} scores a row; got {source.schema.width}.")
+        if source.schema.names and set(source.schema.names) == set(self.output_names):
+            replace(source.schema, names=tuple(self.output_names)).check(source.schema)
         # Rows that were dropped have NaN for scores, and stay dropped.
-        gaps = self.gaps if self.gaps.policy == "drop" else Gaps()
-        return gaps.guard(partial(apply, affine)), affine.width
+        missing_values = self.missing_values if self.missing_values.policy == "drop" else MissingValues()
+        return missing_values.guard(partial(apply, affine)), affine.width
 
     def transform(self, source: Source, owner: str = "the model") -> Any:
-        return source.map(*self.forward(source, owner), source.layout.dtype)
+        return source.map(*self.forward(source, owner), source.schema.dtype)
 
     def inverse_transform(self, source: Source) -> Any:
-        return source.map(*self.backward(source), source.layout.dtype)
+        return source.map(*self.backward(source), source.schema.dtype)
 
     def measure(self, source: Source, function: RowFunction, width: int = 1, owner: str = "the model") -> Any:
         """Return a few float64 numbers for each row."""
-        self.layout.check(source.layout, owner)
-        found = source.map(self.gaps.guard(function), width, FLOAT64)
+        self.schema.check(source.schema, owner)
+        found = source.map(self.missing_values.guard(function), width, FLOAT64)
         return np.concatenate(list(found)) if isinstance(found, Iterator) else found
 
     def summary(self) -> Summary:
-        summary, note = self.result.summary(self.layout), self.gaps.note()
+        summary, note = self.result.summary(self.schema), self.missing_values.note()
         return Summary(summary.headline, [*summary.facts, note], summary.tables) if note else summary
 
 
@@ -126,40 +126,49 @@ class Batches:
     """
 
     method: Any
-    layout: Layout
-    gaps: Gaps
-    tally: Any
+    schema: Schema
+    missing_values: MissingValues
+    stats: Any
 
     @classmethod
     @job
     def of(cls, method: Any, source: Source, missing: str) -> Batches:
         _check_policy(missing)
-        complete, gaps = without_gaps(source, missing)
-        tally = method.gather(complete)
-        return cls(method, source.layout, gaps.counted(source.n_rows, tally.centre.rows), tally)
+        complete, missing_values = without_missing(source, missing)
+        stats = method.gather(complete)
+        return cls(method, source.schema, missing_values.counted(source.n_rows, stats.centre.rows), stats)
 
     @classmethod
     def behind(cls, fitted: Model[Any] | Batches) -> Batches:
-        """Return the tally that a fit kept."""
+        """Return the sufficient statistics that a fit kept."""
         if isinstance(fitted, Batches):
             return fitted
-        _check_policy(fitted.gaps.policy)
-        if fitted.result.tally is None:
+        _check_policy(fitted.missing_values.policy)
+        if fitted.result.stats is None:
             raise InputError(
                 f"This fit kept no moments for more rows to join ({fitted.result.spectrum.solver}). "
                 f"Fit with partial_fit, or with {option('solver', 'covariance')}."
             )
-        return cls(fitted.result.options, fitted.layout, fitted.gaps, fitted.result.tally)
+        return cls(fitted.result.options, fitted.schema, fitted.missing_values, fitted.result.stats)
 
     @job
     def joined(self, other: Batches, method: Any, owner: str) -> Batches:
-        layout = self.layout.join(other.layout, owner, self.tally.centre.count, other.tally.centre.count)
-        dropped = None if self.gaps.rows is None or other.gaps.rows is None else self.gaps.rows + other.gaps.rows
-        return Batches(method, layout, Gaps(other.gaps.policy, rows=dropped), method.join(self.tally, other.tally))
+        schema = self.schema.join(other.schema, owner, self.stats.centre.count, other.stats.centre.count)
+        dropped = (
+            None
+            if self.missing_values.rows is None or other.missing_values.rows is None
+            else self.missing_values.rows + other.missing_values.rows
+        )
+        return Batches(
+            method,
+            schema,
+            MissingValues(other.missing_values.policy, rows=dropped),
+            method.join(self.stats, other.stats),
+        )
 
     @cached_job
     def model(self) -> Model[Any]:
-        return Model(self.layout, self.gaps, self.method.solve(self.tally, self.layout))
+        return Model(self.schema, self.missing_values, self.method.solve(self.stats, self.schema))
 
 
 def _check_policy(missing: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector
 from isotrope.core.errors import InputError, is_number
-from isotrope.methods.pca import Components
+from isotrope.methods.pca import PCAResult
 
 # Simulated rows. Their first three cumulants then place a limit to about a twentieth of Q's standard deviation.
 _DRAWS = 4000
@@ -25,7 +25,7 @@ _STEP, _LOWEST, _HIGHEST = 0.7, 1e-5, 1e9
 _LEAST_SKEWNESS = 1e-3
 
 # A simulation takes some milliseconds, and one model may judge many batches.
-_simulated: WeakKeyDictionary[Components, list[tuple[float, float, float]]] = WeakKeyDictionary()
+_simulated: WeakKeyDictionary[PCAResult, list[tuple[float, float, float]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Outliers:
     q_limit: float
 
     @classmethod
-    def of(cls, components: Components, distances: Matrix, alpha: float, training: bool) -> Outliers:
+    def of(cls, components: PCAResult, distances: Matrix, alpha: float, training: bool) -> Outliers:
         """Judge the T2 and Q of rows that the fit did (``training``) or did not see."""
         if not is_number(alpha) or not 0 < alpha < 1:
             raise InputError(f"alpha must be between 0 and 1; got {alpha!r}.")
@@ -61,30 +61,30 @@ class Outliers:
         return np.asarray(self.flagged, dtype)
 
 
-def _sample_size(components: Components) -> float:
+def _sample_size(components: PCAResult) -> float:
     """Weights count as copies of their rows, unless they add up to fewer than the rows and so must be shares."""
     return max(components.centre.count, components.centre.rows)
 
 
-def _t2_limit(components: Components, alpha: float, training: bool) -> float:
+def _t2_limit(components: PCAResult, alpha: float, training: bool) -> float:
     from scipy.special import betainccinv
 
     n, k = _sample_size(components), len(components.gaussian.variances)
-    degrees = components.spectrum.frame.degrees * n / components.centre.count
+    dof = components.spectrum.standardization.dof * n / components.centre.count
     if not 0 < k < n - 1:
         return math.inf
     if training:  # A row helped to set the covariance that it is measured by, which bounds its distance.
-        return float(degrees * (n - 1) / n * betainccinv(k / 2, (n - k - 1) / 2, alpha))
+        return float(dof * (n - 1) / n * betainccinv(k / 2, (n - k - 1) / 2, alpha))
     share = betainccinv(k / 2, (n - k) / 2, alpha)
-    return float(degrees * (n + 1) / n * share / (1 - share))
+    return float(dof * (n + 1) / n * share / (1 - share))
 
 
-def _q_limit(components: Components, alpha: float, training: bool) -> float:
+def _q_limit(components: PCAResult, alpha: float, training: bool) -> float:
     """Match a chi-square to the first three cumulants of Q, which unlike Jackson and Mudholkar's form cannot fail."""
     from scipy.special import chdtri
 
     spectrum, n, k = components.spectrum, _sample_size(components), len(components.gaussian.variances)
-    if n - components.options.center - k < 2 and k < np.count_nonzero(spectrum.frame.squares):
+    if n - components.options.center - k < 2 and k < np.count_nonzero(spectrum.standardization.sum_of_squares):
         return math.inf  # So few rows would lie on or near the components whatever their distribution.
     if not spectrum.noise_variance or not k:
         return components.gaussian.rounding
@@ -97,7 +97,7 @@ def _q_limit(components: Components, alpha: float, training: bool) -> float:
     return float((mean + std * deviations) * centring * spectrum.residual.sum_of_squares * n / components.centre.count)
 
 
-def _q_moments(components: Components) -> list[tuple[float, float, float]]:
+def _q_moments(components: PCAResult) -> list[tuple[float, float, float]]:
     """Return the mean, standard deviation and skewness of Q over the residual sum of squares: new rows, then fitted."""
     if components not in _simulated:
         _simulated[components] = [
@@ -107,7 +107,7 @@ def _q_moments(components: Components) -> list[tuple[float, float, float]]:
     return _simulated[components]
 
 
-def _simulate_q(components: Components) -> tuple[Vector, Vector]:
+def _simulate_q(components: PCAResult) -> tuple[Vector, Vector]:
     """Draw Q, over the residual sum of squares, for a row that is left out of the fit and for one that is not.
 
     The axes lean towards the noise in the rows that were fitted, so a new row's scores leak into its Q. On wide data
@@ -119,7 +119,7 @@ def _simulate_q(components: Components) -> tuple[Vector, Vector]:
     rows = _sample_size(components) - components.options.center
     dof = rows - len(kept)
     unkept, copies = _unkept_levels(
-        components, max(min(dof, int(np.count_nonzero(spectrum.frame.squares)) - len(kept)), 1)
+        components, max(min(dof, int(np.count_nonzero(spectrum.standardization.sum_of_squares)) - len(kept)), 1)
     )
     unit = max(unkept[0], 1 / dof)
     eigenvalues = np.append(unkept, np.minimum(kept, _STRONG * unit))
@@ -139,7 +139,7 @@ def _simulate_q(components: Components) -> tuple[Vector, Vector]:
     return q / (1 - fall) * (dof - 1) / dof, squares[:, : len(unkept)].sum(axis=1)
 
 
-def _unkept_levels(components: Components, count: float) -> tuple[Vector, Vector]:
+def _unkept_levels(components: PCAResult, count: float) -> tuple[Vector, Vector]:
     """Stand a few falling values, with how many there are of each, in for the unkept eigenvalues' shares."""
     spectrum = components.spectrum
     last = spectrum.values[~spectrum.null][-1] ** 2 / spectrum.residual.sum_of_squares

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from isotrope.compute.threads import job, quiet_blas
 from isotrope.core.arrays import EXACT_WHOLE, Matrix, Vector
 from isotrope.core.errors import InputError
-from isotrope.kernels.pool import job, quiet_blas
 
 # Past this many columns, the tridiagonal model is off by less than half of an eigenvalue's own scatter.
 EXACT_COLUMNS = 80

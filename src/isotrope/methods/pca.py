@@ -9,18 +9,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from isotrope.compute.threads import cached_job
 from isotrope.core.arrays import Matrix, Vector
 from isotrope.core.errors import InputError, option
-from isotrope.core.frame import Frame
-from isotrope.core.layout import Layout, quoted
-from isotrope.core.moments import Centre, Tally, tally_from_record
+from isotrope.core.moments import Centre, SufficientStats, stats_from_record
 from isotrope.core.options import check_declared, declare, declare_ddof, declare_seed, declare_solver
 from isotrope.core.projection import Projection
-from isotrope.core.record import Fields, Record, prefixed
+from isotrope.core.record import Fields, SavedFields, prefixed
+from isotrope.core.schema import Schema, quoted
 from isotrope.core.spectrum import Spectrum
-from isotrope.core.summary import Summary, Table, variance_table
-from isotrope.core.truncation import Bounds, Cut
-from isotrope.kernels.pool import cached_job
+from isotrope.core.standardization import Standardization
+from isotrope.core.summary import Summary, TextTable, variance_table
+from isotrope.core.truncation import Bounds, Truncation
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
 from isotrope.solvers import solve as solvers
@@ -58,70 +58,75 @@ class PCAMethod(PCAOptions):
 
     def request(self) -> Request:
         check_declared(self)
-        cut = Cut.of(
+        truncation = Truncation.of(
             None if self.by_parallel_analysis and self.keep_info is None else self.n_components, self.keep_info
         )
-        return Request(cut, self.center, self.scale, self.ddof, self.whiten, self.solver, self.random_state)
+        return Request(truncation, self.center, self.scale, self.ddof, self.whiten, self.solver, self.random_state)
 
-    def fit(self, source: Source) -> Components:
+    def fit(self, source: Source) -> PCAResult:
         if self.by_parallel_analysis and not source.rereadable:
-            return self.solve(self.gather(source), source.layout)
+            return self.solve(self.gather(source), source.schema)
         return self._found(partial(solvers.solve, source))
 
-    def gather(self, source: Source) -> Tally:
+    def gather(self, source: Source) -> SufficientStats:
         return solvers.gather(source, self.request())
 
-    def join(self, first: Tally, second: Tally) -> Tally:
+    def join(self, first: SufficientStats, second: SufficientStats) -> SufficientStats:
         return first + second
 
-    def solve(self, tally: Tally, layout: Layout) -> Components:
-        return self._found(lambda request: (solvers.from_tally(tally, layout, request), tally))
+    def solve(self, stats: SufficientStats, schema: Schema) -> PCAResult:
+        return self._found(lambda request: (solvers.from_stats(stats, schema, request), stats))
 
-    def _found(self, decompose: Callable[[Request], tuple[Spectrum, Tally | None]]) -> Components:
+    def _found(self, decompose: Callable[[Request], tuple[Spectrum, SufficientStats | None]]) -> PCAResult:
         request = self.request()
         if self.by_parallel_analysis:
             standardised = decompose(replace(request, center=True, scale=True, invert=False))[0]
             request = replace(
-                request, cut=Cut(max(1, above_noise(standardised.values, standardised.frame, request.seed)))
+                request,
+                truncation=Truncation(
+                    max(1, above_noise(standardised.values, standardised.standardization, request.seed))
+                ),
             )
-        spectrum, tally = decompose(request)
+        spectrum, stats = decompose(request)
         if self.whiten:
             spectrum.warn_of_negligible()
-        return Components(self, spectrum, tally)
+        return PCAResult(self, spectrum, stats)
 
 
-def above_noise(values: Vector, frame: Frame, seed: int) -> int:
+def above_noise(values: Vector, standardization: Standardization, seed: int) -> int:
     """Count the singular values of standardised columns that parallel analysis keeps."""
-    varying = int(np.count_nonzero(frame.squares))
-    return varying and parallel_count(values**2 / frame.degrees, parallel_thresholds(frame.centre.count, varying, seed))
+    varying = int(np.count_nonzero(standardization.sum_of_squares))
+    return varying and parallel_count(
+        values**2 / standardization.dof, parallel_thresholds(standardization.centre.count, varying, seed)
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class Components:
+class PCAResult:
     options: PCAMethod
     spectrum: Spectrum
-    tally: Tally | None
+    stats: SufficientStats | None
 
     kind: ClassVar[str] = "pca"
     estimator: ClassVar[str] = "PCA"
 
     def to_fields(self) -> Fields:
-        return self.spectrum.to_fields() | (prefixed("moments_", self.tally.to_fields()) if self.tally else {})
+        return self.spectrum.to_fields() | (prefixed("moments_", self.stats.to_fields()) if self.stats else {})
 
     @classmethod
-    def from_record(cls, record: Record, layout: Layout) -> Components:
-        tally = tally_from_record(record.within("moments_"))
-        return cls(record.options(PCAMethod), Spectrum.from_record(record, layout), tally)
+    def from_record(cls, record: SavedFields, schema: Schema) -> PCAResult:
+        stats = stats_from_record(record.within("moments_"))
+        return cls(record.options(PCAMethod), Spectrum.from_record(record, schema), stats)
 
     @property
     def centre(self) -> Centre:
-        return self.spectrum.frame.centre
+        return self.spectrum.standardization.centre
 
     @cached_job
     def projection(self) -> Projection:
-        spectrum, frame = self.spectrum, self.spectrum.frame
+        spectrum, standardization = self.spectrum, self.spectrum.standardization
         if not self.options.whiten:
-            return Projection(frame.map_in(spectrum.axes.T), frame.map_out(spectrum.axes))
+            return Projection(standardization.map_in(spectrum.axes.T), standardization.map_out(spectrum.axes))
         return spectrum.stretched(np.where(spectrum.null, 0, np.sqrt(spectrum.variances)))
 
     @property
@@ -134,37 +139,48 @@ class Components:
         return self.spectrum.bounds or self.bounds_under(self.options.request())
 
     def bounds_under(self, request: Request) -> Bounds | None:
-        """Return the same under another centring or scaling, if the fit kept its tally."""
-        if self.tally is None:
+        """Return the same under another centring or scaling, if the fit kept sufficient statistics."""
+        if self.stats is None:
             return None
-        frame = self.spectrum.frame
-        found = solvers.bounds_from(self.tally, frame.layout, replace(request, cut=Cut(), invert=False))
+        standardization = self.spectrum.standardization
+        found = solvers.bounds_from(
+            self.stats, standardization.schema, replace(request, truncation=Truncation(), invert=False)
+        )
         return Bounds(
-            *(np.pad(part, (0, frame.size - len(part))) for part in found.beyond_contract(frame.layout.dtype))
+            *(
+                np.pad(part, (0, standardization.size - len(part)))
+                for part in found.beyond_contract(standardization.schema.dtype)
+            )
         )
 
     @cached_job
     def gaussian(self) -> Gaussian:
         """The probabilistic model of Tipping and Bishop."""
         spectrum, real = self.spectrum, ~self.spectrum.null
-        return Gaussian(spectrum.frame, spectrum.axes[real], spectrum.variances[real], spectrum.noise_variance)
+        return Gaussian(
+            spectrum.standardization, spectrum.axes[real], spectrum.variances[real], spectrum.noise_variance
+        )
 
-    def cut(self, cut: Cut) -> Components:
+    def truncate(self, truncation: Truncation) -> PCAResult:
         """Keep fewer components, without reading the rows again."""
         spectrum = self.spectrum
-        if cut.power == 2 or (cut.share == 1 and spectrum.rank is not None):
-            return replace(self, spectrum=spectrum.truncated(spectrum.count_for(cut)))
+        if truncation.power == 2 or (truncation.share == 1 and spectrum.rank is not None):
+            return replace(self, spectrum=spectrum.truncated(spectrum.count_for(truncation)))
         if not (
             self.bounds
-            and (count := self.bounds.agreed_count(lambda values: cut.reached(values, spectrum.frame.total)))
+            and (
+                count := self.bounds.agreed_count(
+                    lambda values: truncation.reached(values, spectrum.standardization.total)
+                )
+            )
         ):
             raise InputError(
                 f"{option('keep_info')} needs every singular value, and this fit found only the leading ones exactly. "
                 f"Fit with {option('keep_info')}, or cut by a count."
             )
-        return replace(self, spectrum=spectrum.truncated(min(count, spectrum.frame.size)))
+        return replace(self, spectrum=spectrum.truncated(min(count, spectrum.standardization.size)))
 
-    def output_names(self, layout: Layout) -> list[str]:
+    def output_names(self, schema: Schema) -> list[str]:
         return [f"PC{number}" for number in range(1, len(self.spectrum.values) + 1)]
 
     def figures(self) -> dict[str, Any]:
@@ -177,10 +193,10 @@ class Components:
             "solver": spectrum.solver,
         }
 
-    def summary(self, layout: Layout) -> Summary:
-        spectrum, names = self.spectrum, self.output_names(layout)
+    def summary(self, schema: Schema) -> Summary:
+        spectrum, names = self.spectrum, self.output_names(schema)
         shares, kept = spectrum.shares, f"Kept {spectrum.shares.sum():.2%} of the variance"
-        if (bounds := spectrum.bounds) and spectrum.frame.total:
+        if (bounds := spectrum.bounds) and spectrum.standardization.total:
             info, most, least = (spectrum.values.sum() / values.sum() for values in bounds)
             # Only the decimals that the unkept values can vouch for are shown.
             if (decimals := min(2, int(-np.log10(max(most - least, 1e-9))) - 2)) >= 0:
@@ -191,16 +207,16 @@ class Components:
             *["whitened"] * bool(self.options.whiten),
         ]
         facts = [f"{kept} ({', '.join(steps)}).", *spectrum.facts()]
-        columns = spectrum.frame.scaled_squares
-        if not self.options.scale and layout.width > 1 and columns.max() > _DOMINANT * spectrum.frame.total:
+        columns = spectrum.standardization.scaled_sum_of_squares
+        if not self.options.scale and schema.width > 1 and columns.max() > _DOMINANT * spectrum.standardization.total:
             facts.append(
-                f"Column {quoted((layout.names or range(layout.width))[columns.argmax()])} holds "
-                f"{columns.max() / spectrum.frame.total:.2%} of the variance. "
+                f"Column {quoted((schema.names or range(schema.width))[columns.argmax()])} holds "
+                f"{columns.max() / spectrum.standardization.total:.2%} of the variance. "
                 f"If the columns' units differ, use {option('scale', True)}."
             )
         tables = [variance_table(names, spectrum.variances, shares, ".6g")]
-        if layout.width <= _COLUMNS_SHOWN:
+        if schema.width <= _COLUMNS_SHOWN:
             cells = [[f"{value:.4g}" for value in row] for row in self.loadings[:, :_COMPONENTS_SHOWN]]
-            named = [[label, *row] for label, row in zip(layout.labels, cells, strict=True)]
-            tables.append(Table("Loadings", ["", *names[:_COMPONENTS_SHOWN]], named))
-        return Summary(f"PCA: {self.centre.rows:,} x {layout.width:,} -> {len(names):,}", facts, tables)
+            named = [[label, *row] for label, row in zip(schema.labels, cells, strict=True)]
+            tables.append(TextTable("Loadings", ["", *names[:_COMPONENTS_SHOWN]], named))
+        return Summary(f"PCA: {self.centre.rows:,} x {schema.width:,} -> {len(names):,}", facts, tables)

@@ -81,10 +81,12 @@ class Portable:
     @classmethod
     def of(cls, model: Model[Any], inverse: bool, l2: bool, dtype: Any) -> Portable:
         dtype = _precision(dtype, model)
-        names = [model.layout.labels, model.output_names]
+        names = [model.schema.labels, model.output_names]
         affine = _direction(model, inverse)
-        fill = None if inverse or model.gaps.policy != "mean" else np.asarray(model.gaps.mean, dtype)
-        if model.gaps.policy == "em" and not inverse:
+        fill = (
+            None if inverse or model.missing_values.policy != "mean" else np.asarray(model.missing_values.mean, dtype)
+        )
+        if model.missing_values.policy == "em" and not inverse:
             warnings.warn(
                 f"The exported map does not fill empty cells as {option('missing', 'em')} does: a row with one gives "
                 f"NaN. Fill them first, or fit with {option('missing', 'mean')}.",
@@ -101,7 +103,7 @@ class Portable:
 
 def _precision(dtype: Any, model: Model[Any]) -> DType:
     if dtype is None:
-        return model.layout.dtype
+        return model.schema.dtype
     for known in (FLOAT32, FLOAT64):
         if dtype is known.type or str(dtype).removeprefix("torch.") == known.name:
             return known

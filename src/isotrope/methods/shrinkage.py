@@ -13,16 +13,16 @@ from functools import partial, reduce
 
 import numpy as np
 
+from isotrope.compute.device import library
+from isotrope.compute.threads import cached_job
 from isotrope.core.arrays import FLOAT32, FLOAT64, GOLDEN, ROUNDING, Array, Vector, result_dtype
 from isotrope.core.errors import InputError, option
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.projection import Affine
-from isotrope.core.record import Fields, Record, prefixed
+from isotrope.core.record import Fields, SavedFields, prefixed
 from isotrope.core.resources import require_room
-from isotrope.kernels.pool import cached_job
 from isotrope.passes.moments import block_moments
-from isotrope.sources.block import Block, Piece
-from isotrope.sources.device import library
+from isotrope.sources.block import Block, Tile
 from isotrope.sources.source import Source
 
 # With ten, each fit sees nine tenths of the rows, and so is nearly as good as the final one.
@@ -51,7 +51,7 @@ class Folds:
     @classmethod
     def gather(cls, source: Source, scores: Affine | None = None) -> Folds:
         """Summarise the rows or, if a map is given, their scores."""
-        width = scores.width if scores else source.layout.width
+        width = scores.width if scores else source.schema.width
         require_room(4 * FOLDS * width**2, f"Shrinkage on {width:,} columns", "Reduce them with PCA first.")
         return source.reduce(partial(cls.of, scores), FOLDS * width**2)
 
@@ -63,7 +63,7 @@ class Folds:
             return cls(tuple(block_moments(part.without(places != fold), precise=True) for fold in range(FOLDS)))
 
         if not block.on_host or not len(block):
-            parts = (part for _, part in block.parts(on_device=True))
+            parts = (part for _, part in block.sub_blocks(on_device=True))
         else:
             steps = block.steps(max(1, _PART_CELLS // block.width))
             parts = (block.holding(block.read(rows), rows) for rows in steps)
@@ -74,7 +74,7 @@ class Folds:
         return reduce(operator.or_, folds)
 
     @classmethod
-    def from_record(cls, record: Record) -> Folds:
+    def from_record(cls, record: SavedFields) -> Folds:
         return cls(tuple(Moments.from_record(record.within(f"fold{index}_")) for index in range(FOLDS)))
 
     def __add__(self, other: Folds) -> Folds:
@@ -93,7 +93,7 @@ class Folds:
         from scipy.optimize import isotonic_regression
 
         held_out = sum(fold.count for fold in self.folds if fold.count < self.total.count)
-        if not held_out and (self.total.squares.any() or self.centre.rows < 2):
+        if not held_out and (self.total.sum_of_squares.any() or self.centre.rows < 2):
             raise InputError(f"{option('shrinkage')} needs more distinct rows; got n_samples={self.centre.rows}.")
         units = 1.0 if scale is None else np.outer(scale, scale)
         measured = np.zeros(width)
@@ -116,15 +116,15 @@ class Folds:
         return np.maximum(variances, seen[int(len(seen) * (1 - _WEAKEST)) :].mean() if len(seen) else 0)
 
 
-def _in_float64(block: Block, origin: Vector) -> Iterator[Piece]:
-    return replace(block, weights=None).pieces(origin, FLOAT64, block.step(FLOAT64, 1))
+def _in_float64(block: Block, origin: Vector) -> Iterator[Tile]:
+    return replace(block, weights=None).tiles(origin, FLOAT64, block.step(FLOAT64, 1))
 
 
 def _scored(scores: Affine, part: Block) -> Block:
     """Return a part's scores in float64, whatever its own type."""
     (matrix,), bias, out = map(part.send, scores.factors), part.send(scores.bias), part.empty(scores.width, FLOAT64)
-    for piece in _in_float64(part, scores.origin):
-        part.store(out, piece.rows, piece.dense @ matrix + bias)
+    for tile in _in_float64(part, scores.origin):
+        part.store(out, tile.rows, tile.dense @ matrix + bias)
     return replace(part, values=out, names=None)
 
 
@@ -137,13 +137,13 @@ def _keys(part: Block) -> Vector:
     mix += np.sign(mix)  # No column may count for nothing.
     mix, smallest = part.send(mix / np.linalg.norm(mix)), np.finfo(result_dtype(part.dtype)).smallest_normal
     keys = np.empty(len(part))
-    for piece in _in_float64(part, np.zeros(part.width)):
-        xp, sizes = library(piece.dense), abs(piece.dense)
+    for tile in _in_float64(part, np.zeros(part.width)):
+        xp, sizes = library(tile.dense), abs(tile.dense)
         zero = sizes < smallest
         sizes[zero] = 1
-        terms = xp.log(sizes) + GOLDEN * xp.sign(piece.dense) + 1
+        terms = xp.log(sizes) + GOLDEN * xp.sign(tile.dense) + 1
         terms[zero] = 0
-        keys[piece.rows] = part.fetch(terms @ mix)
+        keys[tile.rows] = part.fetch(terms @ mix)
     return keys
 
 

@@ -7,18 +7,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from isotrope.compute.threads import cached_job, side_by_side
 from isotrope.core.arrays import Matrix, Vector, reciprocal
 from isotrope.core.errors import InputError, check_amount, is_number, option
-from isotrope.core.layout import Layout
-from isotrope.core.moments import Centre, Tally, tally_from_record
+from isotrope.core.moments import Centre, SufficientStats, stats_from_record
 from isotrope.core.options import check_declared, declare, declare_ddof, declare_seed, declare_solver
 from isotrope.core.projection import Projection
-from isotrope.core.record import Fields, Record, prefixed
+from isotrope.core.record import Fields, SavedFields, prefixed
 from isotrope.core.resources import require_room
-from isotrope.core.spectrum import Spectrum, completed
+from isotrope.core.schema import Schema
+from isotrope.core.spectrum import Spectrum, complete_basis
 from isotrope.core.summary import Summary
-from isotrope.core.truncation import Cut
-from isotrope.kernels.pool import cached_job, side_by_side
+from isotrope.core.truncation import Truncation
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.shrinkage import Folds
 from isotrope.solvers import solve as solvers
@@ -50,121 +50,131 @@ class WhiteningMethod(WhiteningOptions):
             raise InputError(f"{option('power')} must be from 0 to 0.5; got {self.power!r}.")
         scale = self.method.endswith("-cor")
         return Request(
-            Cut.of(self.n_components), True, scale, self.ddof, not self.shrinkage, self.solver, self.random_state
+            Truncation.of(self.n_components), True, scale, self.ddof, not self.shrinkage, self.solver, self.random_state
         )
 
-    def fit(self, source: Source) -> Whitener:
+    def fit(self, source: Source) -> WhiteningResult:
         request = self.request()
         if not self.shrinkage:
             return self._whitener(*solvers.solve(source, request))
-        if not source.rereadable or source.estimated_rows >= source.layout.width:
-            return self.solve(self.gather(source), source.layout)
+        if not source.rereadable or source.estimated_rows >= source.schema.width:
+            return self.solve(self.gather(source), source.schema)
         # Wide rows are cross-validated on their scores, so that nothing d x d is built.
-        full, _ = solvers.solve(source, replace(request, cut=Cut()))
-        folds = Folds.gather(source, full.frame.map_in(full.axes.T))
-        return self._whitener(full, None, folds.variances(source.layout.width, None))
+        full, _ = solvers.solve(source, replace(request, truncation=Truncation()))
+        folds = Folds.gather(source, full.standardization.map_in(full.axes.T))
+        return self._whitener(full, None, folds.variances(source.schema.width, None))
 
-    def gather(self, source: Source) -> Tally | Folds:
+    def gather(self, source: Source) -> SufficientStats | Folds:
         request = self.request()
         return Folds.gather(source) if self.shrinkage else solvers.gather(source, request)
 
-    def join(self, first: Any, second: Any) -> Tally | Folds:
+    def join(self, first: Any, second: Any) -> SufficientStats | Folds:
         if {isinstance(first, Folds), isinstance(second, Folds)} != {bool(self.shrinkage)}:
             raise InputError(f"{option('shrinkage')} must be the same for every batch.")
         return first + second
 
-    def solve(self, tally: Tally | Folds, layout: Layout) -> Whitener:
-        if not isinstance(tally, Folds):
-            return self._whitener(solvers.from_tally(tally, layout, self.request()), tally)
+    def solve(self, stats: SufficientStats | Folds, schema: Schema) -> WhiteningResult:
+        if not isinstance(stats, Folds):
+            return self._whitener(solvers.from_stats(stats, schema, self.request()), stats)
         # The sample's own eigenvalues are about to be replaced, so doubt about the weakest of them is no matter.
-        request = replace(self.request(), cut=Cut())
-        full = solvers.from_tally(tally.total, layout, request, "shrinkage needs the moments of each fold", warn=False)
-        return self._whitener(full, tally, tally.variances(layout.width, full.frame.scale))
+        request = replace(self.request(), truncation=Truncation())
+        full = solvers.from_stats(stats.total, schema, request, "shrinkage needs the moments of each fold", warn=False)
+        return self._whitener(full, stats, stats.variances(schema.width, full.standardization.scale))
 
-    def _whitener(self, spectrum: Spectrum, tally: Tally | Folds | None, shrunk: Vector | None = None) -> Whitener:
+    def _whitener(
+        self, spectrum: Spectrum, stats: SufficientStats | Folds | None, shrunk: Vector | None = None
+    ) -> WhiteningResult:
         if shrunk is None:
             spectrum.warn_of_negligible()
             variances = np.where(spectrum.null, 0, spectrum.variances)
             rest = spectrum.noise_variance
         else:
-            spectrum = spectrum.truncated(spectrum.count_for(self.request().cut))
+            spectrum = spectrum.truncated(spectrum.count_for(self.request().truncation))
             variances, others = np.split(shrunk, [len(spectrum.values)])
             rest = float(others.mean()) if len(others) else 0.0
-        return Whitener(self, spectrum, variances + self.eps, rest + self.eps, tally)
+        return WhiteningResult(self, spectrum, variances + self.eps, rest + self.eps, stats)
 
 
 @dataclass(frozen=True, eq=False)
-class Whitener:
+class WhiteningResult:
     """``variances`` are those divided out along the axes, 0 on null ones; ``rest`` is that of any other direction."""
 
     options: WhiteningMethod
     spectrum: Spectrum
     variances: Vector
     rest: float
-    tally: Tally | Folds | None
+    stats: SufficientStats | Folds | None
 
     kind: ClassVar[str] = "whitening"
     estimator: ClassVar[str] = "Whitening"
 
     def to_fields(self) -> Fields:
-        moments = prefixed("moments_", self.tally.to_fields()) if self.tally else {}
+        moments = prefixed("moments_", self.stats.to_fields()) if self.stats else {}
         return self.spectrum.to_fields() | {"variances": self.variances, "other_variance": self.rest} | moments
 
     @classmethod
-    def from_record(cls, record: Record, layout: Layout) -> Whitener:
+    def from_record(cls, record: SavedFields, schema: Schema) -> WhiteningResult:
         moments = record.within("moments_")
         return cls(
             record.options(WhiteningMethod),
-            Spectrum.from_record(record, layout),
+            Spectrum.from_record(record, schema),
             record.array("variances", "k"),
             record.value("other_variance", float),
-            Folds.from_record(moments) if "fold0_scatter" in moments else tally_from_record(moments),
+            Folds.from_record(moments) if "fold0_scatter" in moments else stats_from_record(moments),
         )
 
     @property
     def centre(self) -> Centre:
-        return self.spectrum.frame.centre
+        return self.spectrum.standardization.centre
 
     @property
     def keeps_columns(self) -> bool:
         """Whether each output belongs to an input column. A reduction leaves only principal scores to whiten."""
-        reduced = self.options.n_components is not None and len(self.variances) < self.spectrum.frame.layout.width
+        reduced = (
+            self.options.n_components is not None and len(self.variances) < self.spectrum.standardization.schema.width
+        )
         return not reduced and not self.options.method.startswith("pca")
 
-    def _spreads(self, variances: Any) -> Any:
+    def _stds(self, variances: Any) -> Any:
         return np.where(variances > 0, variances**self.options.power, 0)
 
     @property
     def amplification(self) -> float:
         """The largest factor by which any direction is stretched."""
-        return float(reciprocal(self._spreads(np.append(self.variances, self.rest * self.keeps_columns))).max())
+        return float(reciprocal(self._stds(np.append(self.variances, self.rest * self.keeps_columns))).max())
 
     @cached_job
     def projection(self) -> Projection:
-        spectrum, frame, width = self.spectrum, self.spectrum.frame, self.spectrum.frame.layout.width
-        spreads = self._spreads(self.variances)
+        spectrum, standardization, width = (
+            self.spectrum,
+            self.spectrum.standardization,
+            self.spectrum.standardization.schema.width,
+        )
+        stds = self._stds(self.variances)
         if not self.keeps_columns:
-            return spectrum.stretched(spreads)
-        axes, spreads = spectrum.axes[spreads > 0], spreads[spreads > 0]
-        rest = float(self._spreads(self.rest)) if len(axes) < width else 0.0
+            return spectrum.stretched(stds)
+        axes, stds = spectrum.axes[stds > 0], stds[stds > 0]
+        rest = float(self._stds(self.rest)) if len(axes) < width else 0.0
         turn = axes
         if self.options.method == "cholesky":
             if rest:
                 require_room(4 * width**2, f"A Cholesky factor of {width:,} columns", f"Use {option('method', 'zca')}.")
-                axes = completed(axes, width, ~axes.any(axis=0))
-                spreads, rest = np.pad(spreads, (0, width - len(spreads)), constant_values=rest), 0.0
-            turn = _triangular_turn(spreads[:, None] * axes)
-        maps = [(axes, 1 / spreads, turn, rest and 1 / rest), (turn, spreads, axes, rest)]
+                axes = complete_basis(axes, width, ~axes.any(axis=0))
+                stds, rest = np.pad(stds, (0, width - len(stds)), constant_values=rest), 0.0
+            turn = _triangular_turn(stds[:, None] * axes)
+        maps = [(axes, 1 / stds, turn, rest and 1 / rest), (turn, stds, axes, rest)]
         (inward, gain), (outward, loss) = side_by_side(lambda parts: _product(*parts), maps, axes.size)
-        return Projection(frame.map_in(*inward, diagonal=gain), frame.map_out(*outward, diagonal=loss))
+        return Projection(
+            standardization.map_in(*inward, diagonal=gain), standardization.map_out(*outward, diagonal=loss)
+        )
 
     @cached_job
     def gaussian(self) -> Gaussian:
         real = self.variances > 0
-        return Gaussian(self.spectrum.frame, self.spectrum.axes[real], self.variances[real], self.rest)
+        return Gaussian(self.spectrum.standardization, self.spectrum.axes[real], self.variances[real], self.rest)
 
-    def output_names(self, layout: Layout) -> list[str]:
-        return layout.labels if self.keeps_columns else [f"W{number + 1}" for number in range(len(self.variances))]
+    def output_names(self, schema: Schema) -> list[str]:
+        return schema.labels if self.keeps_columns else [f"W{number + 1}" for number in range(len(self.variances))]
 
     def figures(self) -> dict[str, Any]:
         return {
@@ -174,20 +184,20 @@ class Whitener:
             "solver": self.spectrum.solver,
         }
 
-    def summary(self, layout: Layout) -> Summary:
+    def summary(self, schema: Schema) -> Summary:
         options, largest = self.options, self.amplification
-        against = largest * float(self._spreads(self.variances.max()))
+        against = largest * float(self._stds(self.variances.max()))
         facts = [
             *self.spectrum.facts(),
             f"Largest amplification: {largest:.4g}, which is {against:.4g} times that of the strongest direction.",
         ]
-        if nulls := (layout.width if self.keeps_columns and not self.rest else len(self.variances)) - np.count_nonzero(
+        if nulls := (schema.width if self.keeps_columns and not self.rest else len(self.variances)) - np.count_nonzero(
             self.variances
         ):
             facts.append(f"{nulls:,} null direction(s) give 0.")
         if options.shrinkage:
             facts.append("The variances were cross-validated.")
-        shape = f"{self.centre.rows:,} x {layout.width:,} -> {len(self.output_names(layout)):,}"
+        shape = f"{self.centre.rows:,} x {schema.width:,} -> {len(self.output_names(schema)):,}"
         return Summary(f"Whitening ({options.method}): {shape}", facts)
 
 

@@ -44,10 +44,10 @@ def check_count(count: int, shape: tuple[int, ...]) -> None:
 def real_array(name: str, values: Any) -> Array:
     if type(values) is np.ndarray and values.dtype.kind in "biuf":
         return values
-    from isotrope.sources import dense
+    from isotrope.sources import array as arrays
 
     try:
-        array = dense.real_array(values)
+        array = arrays.real_array(values)
     except InputError as error:
         raise InputError(f"{name} is not an array of real numbers. {error}") from None
     if np.ma.is_masked(array):

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from isotrope.compute.kernels.batch_norm_rows import CENTRE, GAP, SUMS, VARIANCE
 from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector
 from isotrope.core.errors import InputError
-from isotrope.kernels.batch_norm_rows import CENTRE, GAP, SUMS, VARIANCE
 from isotrope.nn.checks import check_finite, check_variance, per_channel, real_array
 from isotrope.nn.layout import Layout, layout_of
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from isotrope.compute.kernels.batch_norm_rows import SUMS, TABLE_ROWS
 from isotrope.core.arrays import Array, result_dtype
 from isotrope.core.errors import InputError, whole_number
-from isotrope.kernels.batch_norm_rows import SUMS, TABLE_ROWS
 from isotrope.nn.checks import check_axis, check_eps, check_finite, check_momentum, per_channel, real_array
 from isotrope.nn.functions import Saved, batch_norm_backward, normalise
 from isotrope.nn.layout import layout_of
@@ -159,6 +159,6 @@ class BatchNorm:
 
 
 def _on_host(value: Any) -> Any:
-    from isotrope.sources.device import to_host  # Slower to import than all of this package.
+    from isotrope.compute.device import to_host  # Slower to import than all of this package.
 
     return to_host(value)

@@ -44,7 +44,7 @@ class Layout:
         run = max(1, prod(self.shape[self.order.index(axis) + 1 :]))
         # float32 is summed as it is, and summed again in float64 if that would not do.
         self.attempts = (False, True) if self.dtype == FLOAT32 else (False,)
-        from isotrope.kernels.batch_norm import Pass, copy, readable  # Numba is slow to import.
+        from isotrope.compute.kernels.batch_norm import Pass, copy, readable  # Numba is slow to import.
 
         self.readable, self.copy = readable(self.dtype), copy
         self.passes = cache(partial(Pass, (count // run, self.channels, run), eps, training))

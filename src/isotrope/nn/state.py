@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from isotrope.core.arrays import Vector
 from isotrope.core.errors import InputError, whole_number
-from isotrope.core.record import Fields, Record
+from isotrope.core.record import Fields, SavedFields
 from isotrope.nn.checks import (
     check_axis,
     check_eps,
@@ -39,7 +39,7 @@ class BatchNormState:
         return {"kind": self.kind} | {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
-    def from_record(cls, record: Record) -> BatchNormState:
+    def from_record(cls, record: SavedFields) -> BatchNormState:
         return cls(
             record.array("gamma", "d"),
             record.array("beta", "d"),

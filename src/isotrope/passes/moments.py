@@ -27,9 +27,9 @@ from isotrope.core.arrays import (
     column_squares,
     result_dtype,
 )
-from isotrope.core.moments import Centre, Moments, Root, leaf_rows, triangle
+from isotrope.core.moments import Centre, Moments, RFactor, leaf_rows, tsqr
 from isotrope.core.resources import require_room
-from isotrope.sources.block import Block, Piece
+from isotrope.sources.block import Block, Tile
 from isotrope.sources.buffers import frozen
 from isotrope.sources.integers import has_wide_integers
 from isotrope.sources.source import Source
@@ -50,7 +50,7 @@ _SHORT_ROW = 16
 
 def moments_of(source: Source, diagonal: bool = False) -> Moments:
     """Gather a source's scatter, or only its ``diagonal``, in one pass and to float64's precision."""
-    width, hidden = source.layout.width, source.imputed_scatter
+    width, hidden = source.schema.width, source.imputed_scatter
     if diagonal:
         moments = source.reduce(block_variances)
     else:
@@ -123,9 +123,9 @@ def at_once(rows: Array, diagonal: bool) -> Moments | None:
     shift = shares.dot(deviations)
     deviations -= shift
     scatter = column_squares(deviations) if diagonal else deviations.T.dot(deviations)
-    noise = ROUNDING[FLOAT64] * (scatter if diagonal else scatter.diagonal())
-    sound = UNDERFLOW[FLOAT64] < noise[noise.argmax()] < np.inf
-    return Moments(Centre(count, origin, shift, count), scatter, noise) if sound else None
+    rounding_error = ROUNDING[FLOAT64] * (scatter if diagonal else scatter.diagonal())
+    sound = UNDERFLOW[FLOAT64] < rounding_error[rounding_error.argmax()] < np.inf
+    return Moments(Centre(count, origin, shift, count), scatter, rounding_error) if sound else None
 
 
 def _origin(sample: Array, split: Split | None = None) -> Vector:
@@ -163,26 +163,28 @@ def _scatter_by_blas(plan: Plan, block: Block, origin: Vector, exact: bool) -> t
     width = len(split.dense) if split else block.width
     products, sums = block.zeros(width, width), block.zeros(width)
     sparse, underflows, earlier = split and _SparseSums(split, dtype), False, np.zeros(width)
-    for piece in block.pieces(origin, dtype, plan.tile_rows, split):
-        block.add_products(products, piece.dense, piece.dense)
-        block.add_products(sums, piece.lead, piece.dense)
+    for tile in block.tiles(origin, dtype, plan.tile_rows, split):
+        block.add_products(products, tile.dense, tile.dense)
+        block.add_products(sums, tile.sqrt_weights, tile.dense)
         squares = block.fetch(products.diagonal()).copy()
-        peak, earlier = np.maximum((squares - earlier).max(initial=0), sparse.add(piece) if sparse else 0), squares
+        peak, earlier = np.maximum((squares - earlier).max(initial=0), sparse.add(tile) if sparse else 0), squares
         if not peak < (_EXACT_FLOAT32 if exact else np.inf):
             return None
         if squares.min(initial=1) < UNDERFLOW[dtype] and not exact:
-            underflows = underflows or bool(piece.dense[:, np.flatnonzero(squares < UNDERFLOW[dtype])].any())
+            underflows = underflows or bool(tile.dense[:, np.flatnonzero(squares < UNDERFLOW[dtype])].any())
     products, sums = block.fetch(products), block.fetch(sums)
     if sparse:
         products, sums = sparse.merged(products, sums)
-        underflows = underflows or bool(((sparse.squares > 0) & (sparse.squares < UNDERFLOW[dtype])).any())
+        underflows = underflows or bool(
+            ((sparse.sum_of_squares > 0) & (sparse.sum_of_squares < UNDERFLOW[dtype])).any()
+        )
     # In float64 there is nothing to hand over to, so only data that underflows in every column is refused.
     lost = underflows and (dtype == FLOAT32 or products.diagonal().max() < UNDERFLOW[dtype])
     return None if lost else (sums, products)
 
 
 def _scatter_by_loop(plan: Plan, block: Block, origin: Vector) -> tuple[Vector, Matrix] | None:
-    from isotrope.kernels.narrow import add_scatter, scatter_scratch
+    from isotrope.compute.kernels.narrow import add_scatter, scatter_scratch
 
     dtype, sums, upper = plan.arithmetic, np.zeros(block.width), np.zeros((block.width, block.width))
     add_scatter(frozen(block.values), *scatter_scratch(origin, dtype), sums, upper)
@@ -198,30 +200,30 @@ class _SparseSums:
     def __init__(self, split: Split, dtype: DType) -> None:
         sparse, dense = len(split.sparse), len(split.dense)
         self.split = split
-        self.sums, self.squares = np.zeros(sparse), np.zeros(sparse)
+        self.sums, self.sum_of_squares = np.zeros(sparse), np.zeros(sparse)
         self.pairs, self.cross = np.zeros((sparse, sparse)), np.zeros((sparse, dense))
         self.scratch = aligned(sparse, dense, dtype)
 
-    def add(self, piece: Piece) -> float:
+    def add(self, tile: Tile) -> float:
         """Add a tile, and return its largest sum of squares."""
-        entries: Any = piece.thin
-        squares = np.zeros_like(self.squares)
-        entries.add_sums(piece.lead, self.sums, squares)
+        entries: Any = tile.sparse
+        squares = np.zeros_like(self.sum_of_squares)
+        entries.add_sums(tile.sqrt_weights, self.sums, squares)
         entries.add_pairs(self.pairs)
         self.scratch.fill(0)
-        entries.add_transposed_product(piece.dense, self.scratch)
+        entries.add_transposed_product(tile.dense, self.scratch)
         self.cross += self.scratch
-        self.squares += squares
+        self.sum_of_squares += squares
         peak = squares.max(initial=0)
         return np.inf if peak > np.finfo(self.scratch.dtype).max else peak
 
     def merged(self, products: Matrix, sums: Vector) -> tuple[Matrix, Vector]:
         """Put these beside the dense columns' sums, in the columns' own order."""
-        from isotrope.kernels.thin import assemble
+        from isotrope.compute.kernels.sparse import assemble
 
         dense, sparse, width = self.split.dense, self.split.sparse, len(self.split.places)
         all_products, all_sums = np.empty((width, width)), np.empty(width)
-        assemble(dense, sparse, products, self.cross, self.pairs, self.squares, all_products)
+        assemble(dense, sparse, products, self.cross, self.pairs, self.sum_of_squares, all_products)
         all_sums[dense], all_sums[sparse] = sums, self.sums
         return all_products, all_sums
 
@@ -241,7 +243,7 @@ def variances_by(plan: Plan, block: Block) -> Moments | None:
 
 
 def _variances_by_loop(plan: Plan, block: Block, origin: Vector) -> Matrix:
-    from isotrope.kernels.columns import add_sums_by_column, add_sums_by_row
+    from isotrope.compute.kernels.columns import add_sums_by_column, add_sums_by_row
 
     add_sums = add_sums_by_column if block.values.strides[0] == block.dtype.itemsize else add_sums_by_row
     total = np.zeros((2, block.width))
@@ -255,30 +257,32 @@ def _variances_by_loop(plan: Plan, block: Block, origin: Vector) -> Matrix:
 def _variances_by_blas(plan: Plan, block: Block, origin: Vector) -> Matrix:
     total, split = np.zeros((2, block.width)), plan.split
     dense, sparse = split.dense if split else slice(None), np.zeros((2, len(split.sparse) if split else 0))
-    for piece in block.pieces(origin, FLOAT64, plan.tile_rows, split):
-        total[0, dense] += block.fetch(piece.lead @ piece.dense)
-        total[1, dense] += block.column_squares(piece.dense)
-        if piece.thin:
-            piece.thin.add_sums(piece.lead, *sparse)
+    for tile in block.tiles(origin, FLOAT64, plan.tile_rows, split):
+        total[0, dense] += block.fetch(tile.sqrt_weights @ tile.dense)
+        total[1, dense] += block.column_squares(tile.dense)
+        if tile.sparse:
+            tile.sparse.add_sums(tile.sqrt_weights, *sparse)
     if split:
         total[:, split.sparse] = sparse
     return total
 
 
 @np.errstate(all="ignore")
-def block_root(block: Block) -> Root:
+def block_r_factor(block: Block) -> RFactor:
     """Gather the mean and the R factor of the scatter by TSQR, without squaring anything."""
     centre, factor = _no_moments(block).centre, np.zeros((0, block.width))
     if not block.count:
-        return Root(centre, factor)
+        return RFactor(centre, factor)
     origin, step = _origin(block.sample()), min(block.step(FLOAT64, 8 * block.width), 2 * leaf_rows(block.width))
-    for piece in block.pieces(origin, FLOAT64, step):
-        lead, rows = block.fetch(piece.lead), block.fetch(piece.dense)
-        count = len(lead) if block.weights is None else float(block.weights[piece.rows].sum())
-        shift: Array = lead @ rows / (count or 1)
+    for tile in block.tiles(origin, FLOAT64, step):
+        sqrt_weights, rows = block.fetch(tile.sqrt_weights), block.fetch(tile.dense)
+        count = len(sqrt_weights) if block.weights is None else float(block.weights[tile.rows].sum())
+        shift: Array = sqrt_weights @ rows / (count or 1)
         centre, between = centre.join(Centre(count, origin, shift))
-        factor = triangle(factor, rows - lead[:, None] * shift, between)
-    found = Root(centre, factor)
-    if not np.isfinite(found.squares).all() or (found.squares.max() < UNDERFLOW[FLOAT64] and factor.any()):
+        factor = tsqr(factor, rows - sqrt_weights[:, None] * shift, between)
+    found = RFactor(centre, factor)
+    if not np.isfinite(found.sum_of_squares).all() or (
+        found.sum_of_squares.max() < UNDERFLOW[FLOAT64] and factor.any()
+    ):
         block.refuse()
     return found

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from isotrope.compute.plan import ITERATION_PASSES, Plan
+from isotrope.compute.threads import job
 from isotrope.core.arrays import FLOAT64, ROUNDING, Array, DType, Matrix, Vector, aligned, result_dtype
 from isotrope.core.projection import Affine
-from isotrope.kernels.pool import job
-from isotrope.sources.block import Block, Piece
+from isotrope.sources.block import Block, Tile
 from isotrope.sources.buffers import add_to_rows, frozen
 from isotrope.sources.source import Source
 
@@ -32,7 +32,7 @@ class Multiplier:
         dense = len(plan.split.dense) if plan.split else block.width
         self.loops, self.origin = plan.kernel == "loop", np.zeros(dense, dtype)
         if self.loops and pad:
-            from isotrope.kernels.narrow import in_whole_units
+            from isotrope.compute.kernels.narrow import in_whole_units
 
             if spare := in_whole_units(self.count, dtype) - self.count:
                 matrix = np.hstack([matrix, np.zeros((len(matrix), spare), dtype)])
@@ -41,43 +41,43 @@ class Multiplier:
             matrix = matrix[split.dense]
         self.matrix = aligned(dense, matrix.shape[1], dtype, matrix) if self.loops else block.send(matrix)
 
-    def pieces(self, origin: Array, centred: bool = False) -> Iterator[Piece]:
+    def tiles(self, origin: Array, centred: bool = False) -> Iterator[Tile]:
         """Yield the tiles to multiply. Unless the caller needs them ``centred``, the loop may take the origin off."""
         block, plan = self.block, self.plan
         as_stored = block.storage == "rows" and block.dtype == origin.dtype and block.weights is None
         if self.loops:
-            from isotrope.kernels.narrow import products_scratch
+            from isotrope.compute.kernels.narrow import products_scratch
 
             if as_stored and not (centred or plan.split):
                 self.origin, origin = origin, self.origin
             self.scratch = products_scratch(self.origin)
-        return block.pieces(origin, plan.arithmetic, plan.tile_rows, plan.split)
+        return block.tiles(origin, plan.arithmetic, plan.tile_rows, plan.split)
 
-    def add_products(self, piece: Piece, image: Any, cross: Any = None) -> None:
+    def add_products(self, tile: Tile, image: Any, cross: Any = None) -> None:
         """``image += tile @ matrix``, and then ``cross += image.T @ tile`` for the dense columns."""
-        if piece.thin:
-            piece.thin.add_product(self.sparse, image)
-        if self.loops and piece.dense.flags.c_contiguous:
-            from isotrope.kernels.narrow import add_products
+        if tile.sparse:
+            tile.sparse.add_product(self.sparse, image)
+        if self.loops and tile.dense.flags.c_contiguous:
+            from isotrope.compute.kernels.narrow import add_products
 
             part = aligned(0 if cross is None else len(cross), len(self.matrix), image.dtype)
-            add_products(frozen(piece.dense), self.origin, self.scratch, self.matrix, image, part)
+            add_products(frozen(tile.dense), self.origin, self.scratch, self.matrix, image, part)
             if cross is not None:
                 cross += part
         elif len(self.matrix):
-            image += piece.dense @ self.matrix
+            image += tile.dense @ self.matrix
             if cross is not None:
-                self.block.add_products(cross.T, piece.dense, image)
+                self.block.add_products(cross.T, tile.dense, image)
 
-    def times(self, piece: Piece, out: Any) -> Any:
+    def times(self, tile: Tile, out: Any) -> Any:
         """Return ``tile @ matrix``, in ``out`` if that is given and saves a copy."""
         if self.loops:
-            image = np.zeros((len(piece.lead), self.matrix.shape[1]), self.matrix.dtype)
-            self.add_products(piece, image)
+            image = np.zeros((len(tile.sqrt_weights), self.matrix.shape[1]), self.matrix.dtype)
+            self.add_products(tile, image)
             return image[:, : self.count]
-        image = _matmul(piece.dense, self.matrix, out)
-        if piece.thin:
-            piece.thin.add_product(self.sparse, image)
+        image = _matmul(tile.dense, self.matrix, out)
+        if tile.sparse:
+            tile.sparse.add_product(self.sparse, image)
         return image
 
 
@@ -94,19 +94,19 @@ def apply(affine: Affine, block: Block, out: Any) -> None:
     plan = block.planner.product(block, affine.factors[0].shape[1], dtype, affine.origin if plain else None)
     first = Multiplier(plan, block, affine.factors[0], pad=True)
     second, bias = block.send(affine.factors[1]) if len(affine.factors) > 1 else None, block.send(affine.bias)
-    for piece in first.pieces(affine.origin, centred=not plain):
-        target = out[piece.rows] if in_place else None
-        image = first.times(piece, target if second is None else None)
+    for tile in first.tiles(affine.origin, centred=not plain):
+        target = out[tile.rows] if in_place else None
+        image = first.times(tile, target if second is None else None)
         if second is not None:
             image = _matmul(image, second, target)
         if affine.diagonal is not None:
-            image += piece.dense * block.send(affine.diagonal)
+            image += tile.dense * block.send(affine.diagonal)
         image = image + bias if target is None else add_to_rows(image, bias, target)
         # A NaN or an infinity anywhere in a row reaches every number of its image, so one column tells.
         if not abs(image[:, 0]).max() < np.inf:
             block.refuse()
         if not in_place:
-            block.store(out, piece.rows, image)
+            block.store(out, tile.rows, image)
 
 
 def is_few(rows: Any) -> bool:
@@ -162,14 +162,14 @@ def product(affine: Affine, dtype: DType, once: bool, block: Block) -> Product:
     cross, sums = block.zeros(width, len(first.matrix)), block.zeros(width)
     gram = block.zeros(*(width, width) if once else (0, 0))
     sparse = aligned(len(split.sparse) if split else 0, width, dtype)
-    for piece in first.pieces(affine.origin):
-        image = piece.lead[:, None] * bias
-        first.add_products(piece, image, cross)
-        block.add_products(sums, piece.lead, image)
+    for tile in first.tiles(affine.origin):
+        image = tile.sqrt_weights[:, None] * bias
+        first.add_products(tile, image, cross)
+        block.add_products(sums, tile.sqrt_weights, image)
         if once:
             block.add_products(gram, image, image)
-        if piece.thin:
-            piece.thin.add_transposed_product(image, sparse)
+        if tile.sparse:
+            tile.sparse.add_transposed_product(image, sparse)
     cross = block.fetch(cross)
     if split and len(split.dense):
         dense, cross = cross, np.empty((width, block.width))

@@ -9,28 +9,32 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Matrix
-from isotrope.core.frame import Frame
+from isotrope.core.standardization import Standardization
 from isotrope.passes.products import Multiplier
 from isotrope.sources.block import Block
 
 
-def project(frame: Frame, axes: Matrix, block: Block, with_residuals: bool = True) -> Iterator[tuple[slice, Any, Any]]:
+def project(
+    standardization: Standardization, axes: Matrix, block: Block, with_residuals: bool = True
+) -> Iterator[tuple[slice, Any, Any]]:
     """Yield the scores and the residuals of a few rows at a time, both times the roots of the rows' weights."""
-    affine = frame.map_in(axes.T)
-    rest, bias, vectors = map(block.send, (frame.centre.less(affine.origin), affine.bias, axes))
+    affine = standardization.map_in(axes.T)
+    rest, bias, vectors = map(block.send, (standardization.centre.less(affine.origin), affine.bias, axes))
     plan = block.planner.product(block, len(axes), FLOAT64, None)._replace(tile_rows=block.step(FLOAT64, 512))
     factor = Multiplier(plan, block, affine.factors[0], pad=True)
-    for piece in factor.pieces(affine.origin, centred=True):
-        lead = 1 if block.weights is None else piece.lead[:, None]
-        scores, residuals = factor.times(piece, None) + lead * bias, None
+    for tile in factor.tiles(affine.origin, centred=True):
+        sqrt_weights = 1 if block.weights is None else tile.sqrt_weights[:, None]
+        scores, residuals = factor.times(tile, None) + sqrt_weights * bias, None
         if with_residuals:
-            residuals = piece.dense - lead * rest
-            if frame.scale is not None:
-                residuals /= block.send(frame.scale)
+            residuals = tile.dense - sqrt_weights * rest
+            if standardization.scale is not None:
+                residuals /= block.send(standardization.scale)
             residuals -= scores @ vectors
-            if frame.is_graded:  # A long column leaves its rounding along the axes, where it could drown short ones.
+            if (
+                standardization.is_graded
+            ):  # A long column leaves its rounding along the axes, where it could drown short ones.
                 residuals -= residuals @ vectors.T @ vectors
-        yield piece.rows, scores, residuals
+        yield tile.rows, scores, residuals
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +47,10 @@ class ResidualSums:
     images: Matrix
 
     @classmethod
-    def of(cls, frame: Frame, axes: Matrix, probes: Matrix, block: Block) -> ResidualSums:
+    def of(cls, standardization: Standardization, axes: Matrix, probes: Matrix, block: Block) -> ResidualSums:
         total, sent = 0.0, block.send(probes)
         gram, cross, images = block.zeros(len(axes), len(axes)), block.zeros(*axes.shape), block.zeros(*probes.shape)
-        for _, scores, residuals in project(frame, axes, block):
+        for _, scores, residuals in project(standardization, axes, block):
             total += float(np.sum(block.column_squares(residuals)))
             block.add_products(gram, scores, scores)
             block.add_products(cross, scores, residuals)

@@ -11,7 +11,7 @@ from isotrope.core.arrays import Matrix
 from isotrope.core.errors import InputError, is_number, whole_number
 from isotrope.plot.canvas import axes_for, lighten, literal, short
 from isotrope.plot.colours import GREY, INK, Colouring
-from isotrope.plot.sample import Rows, Sample
+from isotrope.plot.sample import LabelledRows, Sample
 from isotrope.plot.view import View
 
 FIGURE_SIZE = (8.0, 6.4)
@@ -53,7 +53,7 @@ def scatter(
     """
     view = View.of(model).for_scores
     chosen = _chosen(components, len(view.names), 3 if ax is None or ax.name == "3d" else 2)
-    return _cloud(view, Rows.of(X, labels), chosen, max_points, random_state, ax)[0]
+    return _cloud(view, LabelledRows.of(X, labels), chosen, max_points, random_state, ax)[0]
 
 
 def biplot(
@@ -76,7 +76,7 @@ def biplot(
     if len(chosen) != 2 or (ax is not None and ax.name == "3d"):
         raise InputError("A biplot needs two components, and flat axes.")
     names, loadings = view.loadings(chosen, whole_number("max_arrows", max_arrows))
-    ax, scores = _cloud(view, Rows.of(X, labels), chosen, max_points, random_state, ax)
+    ax, scores = _cloud(view, LabelledRows.of(X, labels), chosen, max_points, random_state, ax)
     stretch = (_ARROW_REACH * np.abs(scores).max() or 1.0) / (np.abs(loadings).max() or 1.0)
     tips = loadings * stretch
     lengths = np.array([len(short(name)) + 2 for name in names])
@@ -118,7 +118,7 @@ def _chosen(components: Any, available: int, most: int) -> list[int]:
     return chosen
 
 
-def _cloud(view: View, rows: Rows, chosen: list[int], most: int, seed: Any, ax: Any) -> tuple[Any, Matrix]:
+def _cloud(view: View, rows: LabelledRows, chosen: list[int], most: int, seed: Any, ax: Any) -> tuple[Any, Matrix]:
     sample = Sample(whole_number("max_points", most))
     for _, points in rows.measured(view.model, view.scorer(chosen), len(chosen), seed):
         sample.add(points)

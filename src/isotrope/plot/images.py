@@ -10,7 +10,7 @@ import numpy as np
 
 from isotrope.core.arrays import Array, Matrix
 from isotrope.core.errors import InputError, is_number
-from isotrope.core.layout import Layout
+from isotrope.core.schema import Schema
 from isotrope.methods.model import Model
 from isotrope.plot.colours import Colouring
 from isotrope.plot.sample import Points
@@ -21,11 +21,11 @@ Shape = tuple[int, ...]
 _CHANNELS = (1, 3)
 
 
-def shape_of(given: Any, *layouts: Layout) -> Shape | None:
+def shape_of(given: Any, *layouts: Schema) -> Shape | None:
     """Return the shape of a row as an image, if the caller or a file gave one. A square width alone is no sign."""
     width = layouts[0].width
     if given is None:
-        return next((shape for layout in layouts if (shape := layout.image_shape) and _is_image(shape)), None)
+        return next((shape for schema in layouts if (shape := schema.image_shape) and _is_image(shape)), None)
     shape = (math.isqrt(width),) * 2 if isinstance(given, str) and given == "square" else given
     whole = np.iterable(shape) and all(is_number(side, Integral) and side > 0 for side in shape)
     if not (whole and _is_image(shape) and math.prod(shape) == width):
@@ -70,4 +70,4 @@ def examples(model: Model[Any], block: Block, points: Points, count: int) -> tup
         turns[groups == group] = np.arange(np.count_nonzero(groups == group))
     rows = complete[np.lexsort((groups, turns))[:count]]
     values = np.concatenate([block.read(slice(0)), *(block.read(slice(row, row + 1)) for row in rows.tolist())])
-    return model.gaps.mend(block.holding(values.astype(float), rows)).values, points[rows]
+    return model.missing_values.impute(block.holding(values.astype(float), rows)).values, points[rows]

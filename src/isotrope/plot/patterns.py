@@ -13,7 +13,7 @@ from isotrope.core.errors import InputError, whole_number
 from isotrope.plot import images
 from isotrope.plot.canvas import axes_for, lighten, literal, short
 from isotrope.plot.colours import INK, PALETTE
-from isotrope.plot.sample import Rows
+from isotrope.plot.sample import LabelledRows
 from isotrope.plot.view import NAMED_COLUMNS, View
 
 # Images in a line of the grid, each about an inch wide.
@@ -29,7 +29,7 @@ def components(model: Any, *, n: int | None = None, image_shape: Any = None, ax:
     file of images knows its own.
     """
     view = View.of(model).ordered
-    shape = images.shape_of(image_shape, view.model.layout)
+    shape = images.shape_of(image_shape, view.model.schema)
     count = whole_number("n", n) if n is not None else IMAGES_SHOWN if shape else LOADINGS_SHOWN
     chosen = range(min(count, len(view.names)))
     if shape is None:
@@ -48,12 +48,12 @@ def reconstruction(
 
     Images (see `components`) make a grid, 8 across by default. Other rows are lines over the columns, 1 by default.
     """
-    view, rows = View.of(model).ordered, Rows.of(X)
-    shape = images.shape_of(image_shape, view.model.layout, rows.source.layout)
+    view, rows = View.of(model).ordered, LabelledRows.of(X)
+    shape = images.shape_of(image_shape, view.model.schema, rows.source.schema)
     given = view.steps(5) if k is None else k if np.iterable(k) else [k]
     counts = [whole_number("k", count, 1, len(view.names)) for count in given]
     wanted = whole_number("n", n) if n is not None else _TILES_ACROSS if shape else 1
-    originals = np.empty((0, view.model.layout.width))
+    originals = np.empty((0, view.model.schema.width))
     for block, points in rows.measured(view.model, view.scorer([0]), 1, 0):
         originals = np.vstack([originals, images.examples(view.model, block, points, wanted - len(originals))[0]])
         if len(originals) == wanted:
@@ -62,7 +62,7 @@ def reconstruction(
         raise InputError("There are no complete rows to draw.")
     versions, names = [originals, *view.rebuilt(originals, counts)], ["original", *(f"k = {k:,}" for k in counts)]
     if shape is None:
-        return _lines(versions, names, view.model.layout.labels, ax)
+        return _lines(versions, names, view.model.schema.labels, ax)
     tiles = images.photos(np.vstack(versions), originals, shape)
     ax, corners = _grid(tiles, len(originals), 0.06, ax)
     ax.set_yticks([top + tiles.shape[1] / 2 for _, top in corners[:: len(originals)]], names)
@@ -96,7 +96,7 @@ def _loadings(view: View, chosen: Sequence[int], ax: Any) -> Any:
     ax.tick_params(length=0)
     ax.set_frame_on(False)
     ax.figure.colorbar(cells, ax=ax, label="loading").outline.set_visible(False)
-    if len(names) < (width := view.model.layout.width):
+    if len(names) < (width := view.model.schema.width):
         ax.set_title(f"The {len(names)} of {width:,} columns that load highest", loc="left", size="small", color="grey")
     return ax
 

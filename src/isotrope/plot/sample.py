@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from isotrope.compute.device import to_host
 from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector
 from isotrope.core.errors import InputError, seed_of
 from isotrope.inputs import source_of
 from isotrope.methods.model import Model
 from isotrope.sources.block import Block
-from isotrope.sources.device import to_host
 from isotrope.sources.source import RowFunction, Source
 
 # Rows scored at a time: enough to keep the threads busy, and a few megabytes of results.
@@ -52,7 +52,7 @@ class Points:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class LabelledRows:
     """A source, with any labels and IDs that were given beside it."""
 
     source: Source
@@ -61,7 +61,7 @@ class Rows:
     label_name: str = ""
 
     @classmethod
-    def of(cls, x: Any, labels: Any = None, ids: Any = None) -> Rows:
+    def of(cls, x: Any, labels: Any = None, ids: Any = None) -> LabelledRows:
         source = source_of(x)
         if ids is None and hasattr(x, "iloc") and isinstance(x.shape[0], int):
             ids = x.index
@@ -81,12 +81,12 @@ class Rows:
         self, model: Model[Any], function: RowFunction, width: int, seed: Any
     ) -> Iterator[tuple[Block, Points]]:
         """Yield each block with its results, which are NaN for the rows that the model drops."""
-        model.layout.check(self.source.layout)
+        model.schema.check(self.source.schema)
         draws, start = np.random.default_rng(seed_of(seed)), 0
         for block in (whole[rows] for whole in self.source.blocks() for rows in whole.steps(_BATCH_ROWS)):
             here, start = slice(start, start + len(block)), start + len(block)
             self._check_lengths(start, finished=False)
-            values = to_host(self.source.results(block, model.gaps.guard(function), width, FLOAT64))
+            values = to_host(self.source.results(block, model.missing_values.guard(function), width, FLOAT64))
             texts = [
                 np.broadcast_to(np.asarray(read, object), len(block)) if given is None else given[here]
                 for read, given in ((block.path, None), (block.ids, self.ids), (block.labels, self.labels))

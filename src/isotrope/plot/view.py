@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector
-from isotrope.core.moments import Tally
+from isotrope.core.moments import SufficientStats
 from isotrope.core.projection import Affine
 from isotrope.methods.model import Model
-from isotrope.methods.pca import Components, PCAMethod
+from isotrope.methods.pca import PCAMethod, PCAResult
 from isotrope.methods.portable import model_of
-from isotrope.methods.whitening import Whitener
+from isotrope.methods.whitening import WhiteningResult
 from isotrope.passes.products import apply
 from isotrope.sources.source import RowFunction
 
@@ -45,7 +45,7 @@ class View:
         """The same with components for outputs, strongest first, where its outputs follow the input's columns."""
         result = self.model.result
         options = result.options
-        if isinstance(result, Whitener) and result.keeps_columns:
+        if isinstance(result, WhiteningResult) and result.keeps_columns:
             options = replace(options, method="pca-cor" if options.method.endswith("-cor") else "pca")
         elif getattr(options, "exclude", None) is not None:
             options = replace(options, exclude=None)
@@ -56,29 +56,29 @@ class View:
     @property
     def for_scores(self) -> View:
         """The view to scatter. The first few of many whitened columns, such as an image's corner, show nothing."""
-        few = isinstance(self.model.result, Whitener) and self.model.layout.width <= NAMED_COLUMNS
+        few = isinstance(self.model.result, WhiteningResult) and self.model.schema.width <= NAMED_COLUMNS
         return self if few else self.ordered
 
     @cached_property
-    def principal(self) -> Components | None:
+    def principal(self) -> PCAResult | None:
         """The PCA that the method is, or has kept."""
         result = self.model.result
-        if not isinstance(result, Whitener):
-            return result if isinstance(result, Components) else None
-        options = PCAMethod(scale=result.spectrum.frame.scale is not None, ddof=result.options.ddof)
-        return Components(options, result.spectrum, result.tally if isinstance(result.tally, Tally) else None)
+        if not isinstance(result, WhiteningResult):
+            return result if isinstance(result, PCAResult) else None
+        options = PCAMethod(scale=result.spectrum.standardization.scale is not None, ddof=result.options.ddof)
+        return PCAResult(options, result.spectrum, result.stats if isinstance(result.stats, SufficientStats) else None)
 
     def shares(self) -> Vector:
         """Return each component's share of the variance, followed by those of any others that the fit knows."""
         if self.principal is None:
             return self.model.result.shares
         spectrum, bounds = self.principal.spectrum, self.principal.bounds
-        return spectrum.shares if bounds is None else bounds.values**2 / (spectrum.frame.total or 1.0)
+        return spectrum.shares if bounds is None else bounds.values**2 / (spectrum.standardization.total or 1.0)
 
     def title(self, index: int) -> str:
         """Name an output, with its share of the variance where it has one."""
         result = self.model.result
-        if isinstance(result, Whitener):
+        if isinstance(result, WhiteningResult):
             return self.names[index]
         return f"{self.names[index]} ({(result.spectrum if self.principal else result).shares[index]:.1%})"
 
@@ -100,7 +100,7 @@ class View:
         result = self.model.result
         loadings = result.loadings[:, list(chosen)] if hasattr(result, "loadings") else self.patterns(chosen).T
         columns = np.sort(np.argsort(-np.linalg.norm(loadings, axis=1), kind="stable")[:most])
-        labels = self.model.layout.labels
+        labels = self.model.schema.labels
         return [labels[column] for column in columns], loadings[columns]
 
     def rebuilt(self, rows: Array, counts: Sequence[int]) -> list[Matrix]:

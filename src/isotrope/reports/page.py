@@ -7,14 +7,14 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from isotrope import __version__
+from isotrope.core import __version__
 from isotrope.core.errors import whole_number
 from isotrope.files.atomic import atomic, check_folder
 from isotrope.methods.counts import counts_table
 from isotrope.methods.model import Model
 from isotrope.methods.pca import PCAMethod
 from isotrope.plot import images
-from isotrope.plot.sample import Points, Rows, Sample
+from isotrope.plot.sample import LabelledRows, Points, Sample
 from isotrope.plot.suffixes import check_suffix
 from isotrope.plot.view import View
 from isotrope.reports import sections
@@ -32,7 +32,7 @@ _EXAMPLES = 10
 
 def write_report(
     view: View,
-    rows: Rows,
+    rows: LabelledRows,
     path: str | PathLike[str],
     made_by: str,
     training: bool,
@@ -43,8 +43,8 @@ def write_report(
     check_suffix("report", path)
     check_folder(path)
     model, shown, source = view.model, view.for_scores, rows.source
-    model.layout.check(source.layout)
-    shape = images.shape_of(image_shape, model.layout, source.layout)
+    model.schema.check(source.schema)
+    shape = images.shape_of(image_shape, model.schema, source.schema)
     sample, offered = Sample(whole_number("max_points", most)), range(min(_SCORES_OFFERED, len(shown.names)))
     stand_in = None if view.principal else _stand_in(view.ordered, rows)
     principal = (stand_in or view).principal
@@ -83,12 +83,12 @@ def write_report(
         temporary.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _stand_in(view: View, rows: Rows) -> View | None:
+def _stand_in(view: View, rows: LabelledRows) -> View | None:
     """Fit as many principal components as there are factors or sources, for the scree plot and the outliers."""
     if not rows.source.rereadable or rows.source.estimated_rows <= len(view.names) + 1:
         return None
     options = PCAMethod(len(view.names), scale=getattr(view.model.result.options, "scale", True))
-    return View(Model.fit(options, rows.source, view.model.gaps.policy))
+    return View(Model.fit(options, rows.source, view.model.missing_values.policy))
 
 
 def _with_distances(scores: RowFunction, distances: RowFunction, block: Block, out: Any) -> None:

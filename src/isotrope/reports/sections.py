@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix
-from isotrope.core.summary import Table
+from isotrope.core.summary import TextTable
 from isotrope.plot import images, variances
 from isotrope.plot.colours import ACCENT, WARNING, Colouring, as_text
 from isotrope.plot.patterns import IMAGES_SHOWN, LOADINGS_SHOWN, cell_text
-from isotrope.plot.sample import Points, Rows, Sample
+from isotrope.plot.sample import LabelledRows, Points, Sample
 from isotrope.plot.view import NAMED_COLUMNS, View
 from isotrope.reports.unusual import ALPHA, Unusual
 
@@ -55,14 +55,14 @@ def _numbers(values: Array) -> list[float]:
     return [round(value, decimals) for value in values.tolist()]
 
 
-def what_was_read(rows: Rows, sample: Sample, paths: list[str]) -> Section:
-    source, layout = rows.source, rows.source.layout
+def what_was_read(rows: LabelledRows, sample: Sample, paths: list[str]) -> Section:
+    source, schema = rows.source, rows.source.schema
     return {
         "files": [Path(path).name for path in paths],
         "rows": sample.total + sample.dropped,
-        "width": layout.width,
-        "columns": list(map(str, (layout.names or ())[:NAMED_COLUMNS])),
-        "image_shape": layout.image_shape,
+        "width": schema.width,
+        "columns": list(map(str, (schema.names or ())[:NAMED_COLUMNS])),
+        "image_shape": schema.image_shape,
         "notes": source.notes,
     }
 
@@ -151,7 +151,7 @@ def outliers(unusual: Unusual, sample: Sample, name: Namer, label_name: str) -> 
         "alpha": ALPHA,
         "total": sample.total,
         "counts": dict(zip(("t2", "q", "either"), unusual.counts.tolist(), strict=True)),
-        "table": Table("Furthest out (* past its limit)", [title for title, _ in columns], rows) if rows else None,
+        "table": TextTable("Furthest out (* past its limit)", [title for title, _ in columns], rows) if rows else None,
         "has_q": has_q,
         "chart": {
             "titles": [title for title, _, _ in axes],

@@ -8,7 +8,7 @@ import numpy as np
 
 from isotrope.core.arrays import Vector
 from isotrope.methods.outliers import Outliers
-from isotrope.methods.pca import Components
+from isotrope.methods.pca import PCAResult
 from isotrope.plot.sample import Points, smallest
 
 ALPHA = 0.01
@@ -23,7 +23,7 @@ def _furthest_of(points: Points) -> Points:
 class Unusual:
     """Takes points whose last two values are T2 and Q."""
 
-    def __init__(self, components: Components, training: bool) -> None:
+    def __init__(self, components: PCAResult, training: bool) -> None:
         self.components = components
         self.limits = Outliers.of(components, np.empty((0, 2)), ALPHA, training)
         self.counts = np.zeros(3, int)

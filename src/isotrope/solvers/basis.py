@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from isotrope.compute.threads import times
 from isotrope.core.arrays import Matrix, Vector
-from isotrope.kernels.pool import times
 
 _EPS = float(np.finfo(float).eps)
 # Stretching a direction that is this large beside the largest, squared, leaves it orthogonal to working precision.
@@ -65,11 +65,11 @@ class Basis:
     All are kept orthogonal to ``locked``, which takes those eigenvectors out of the operator.
     """
 
-    def __init__(self, start: Matrix, locked: Matrix, room: int) -> None:
+    def __init__(self, start: Matrix, locked: Matrix, basis_size: int) -> None:
         first, coordinates = orthonormal(start.copy(), locked)
         self.used, self.known, self.locked = 0, len(first), len(locked)
-        self.stored = np.empty((self.locked + room + self.known, start.shape[1]))
-        self.vectors, self.images = self.stored[self.locked :], np.zeros((room, room + self.known))
+        self.stored = np.empty((self.locked + basis_size + self.known, start.shape[1]))
+        self.vectors, self.images = self.stored[self.locked :], np.zeros((basis_size, basis_size + self.known))
         self.stored[: self.locked], self.vectors[: self.known] = locked, first
         # The coordinates of the block that this cycle began with, and the cycles before it.
         self.start = np.zeros((len(start), len(self.vectors)))
@@ -98,30 +98,34 @@ class Basis:
         self.images[: self.used, waiting] = self.images[: self.used, waiting] @ turn
         self.start[:, waiting] = self.start[:, waiting] @ turn
 
-    def _cycle(self, values: Vector, mixes: Matrix) -> _Cycle:
+    def _cycle(self, values: Vector, coefficients: Matrix) -> _Cycle:
         used, waiting = slice(self.used), slice(self.used, self.known)
         return _Cycle(
-            values, mixes @ self.images[used, waiting], mixes @ self.start[:, used].T, self.start[:, waiting].T
+            values,
+            coefficients @ self.images[used, waiting],
+            coefficients @ self.start[:, used].T,
+            self.start[:, waiting].T,
         )
 
-    def hidden(self, values: Vector, mixes: Matrix, point: complex) -> float:
+    def hidden(self, values: Vector, coefficients: Matrix, point: complex) -> float:
         """Bound the length that the starting vectors have along any eigenvector whose eigenvalue is near ``point``.
 
-        ``values`` and ``mixes`` are all the Ritz pairs. The bound is van Dorsselaer, Hochstenbach and van der Vorst's,
-        for blocks and restarts: iteration has amplified such an eigenvector so much that it would have shown by now.
+        ``values`` and ``coefficients`` are all the Ritz pairs. Any longer, and iteration would have amplified that
+        eigenvector enough for it to show. The bound is van Dorsselaer, Hochstenbach and van der Vorst's, extended to
+        blocks and restarts.
         """
-        transfer = self._cycle(values, mixes).transfer(point)
+        transfer = self._cycle(values, coefficients).transfer(point)
         for cycle in reversed(self.cycles):
             transfer = transfer @ cycle.transfer(point)
         return float(np.linalg.norm(transfer, 2))
 
-    def restart(self, values: Vector, mixes: Matrix, kept: int) -> None:
+    def restart(self, values: Vector, coefficients: Matrix, kept: int) -> None:
         """Keep, of the used vectors, only the leading Ritz vectors: a thick restart."""
-        self.cycles.append(self._cycle(values, mixes))
+        self.cycles.append(self._cycle(values, coefficients))
         self.start = np.eye(self.waiting, len(self.vectors), kept)
-        waiting, values, mixes = slice(self.used, self.known), values[:kept], mixes[:kept]
-        images = np.hstack([np.diag(values), mixes @ self.images[: self.used, waiting]])
-        self.vectors[:kept] = times(mixes, self.vectors[: self.used])
+        waiting, values, coefficients = slice(self.used, self.known), values[:kept], coefficients[:kept]
+        images = np.hstack([np.diag(values), coefficients @ self.images[: self.used, waiting]])
+        self.vectors[:kept] = times(coefficients, self.vectors[: self.used])
         self.vectors[kept : kept + self.waiting] = self.vectors[waiting]
         self.used, self.known = images.shape
         self.images.fill(0)

@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from isotrope.core.arrays import Matrix, Vector
-from isotrope.core.frame import TOLERANCES
+from isotrope.core.standardization import TOLERANCES
 from isotrope.solvers.estimate import Estimate, Sketch
 
 # Enough that all of them miss an error of a hundred times the tolerance less than once in a million fits.
@@ -41,8 +41,8 @@ _kept_probes = lru_cache(8)(_drawn_probes)
 
 def fault_in(estimate: Estimate) -> str | None:
     """Return the first fact that an estimate contradicts, or None. Each comparison is one that NaN fails."""
-    frame, squares = estimate.frame, estimate.frame.scaled_squares
-    total, (rtol, atol) = frame.total, TOLERANCES[frame.layout.dtype]
+    standardization, squares = estimate.standardization, estimate.standardization.scaled_sum_of_squares
+    total, (rtol, atol) = standardization.total, TOLERANCES[standardization.schema.dtype]
     if not len(eigenvalues := estimate.eigenvalues):
         return "no component was found" if total else None
     kept = min(estimate.count, len(eigenvalues))

@@ -7,13 +7,19 @@ from typing import NamedTuple
 
 from isotrope.compute.plan import ITERATION_PASSES, Costs
 from isotrope.core.errors import InputError, option
-from isotrope.core.frame import TOLERANCES
-from isotrope.core.layout import Layout
 from isotrope.core.resources import DIRECT_COPIES, fits, require_room
-from isotrope.solvers.effort import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
-from isotrope.solvers.eigen import lapack_cost, pass_cost
+from isotrope.core.schema import Schema
+from isotrope.core.standardization import TOLERANCES
+from isotrope.solvers.eigh import lapack_cost, pass_cost
 from isotrope.solvers.estimate import Request
-from isotrope.solvers.shares import FIRST_GUESS
+from isotrope.solvers.lanczos import (
+    FIRST_GUESS,
+    PASS_OVERHEAD,
+    block_size,
+    orthogonalization_cost,
+    step_size,
+    usual_passes,
+)
 
 # Passes that a whole block of vectors needs in float32, counting the one for the means.
 _BLOCK_PASSES = 6
@@ -36,36 +42,36 @@ class Route(NamedTuple):
 
 
 _SMALL = Route("covariance", "the job is small")
-_CAREFUL = Route("qr", "squaring the data would lose its weakest components")
+_QR = Route("qr", "squaring the data would lose its weakest components")
 
 
-def choose(n_rows: int, layout: Layout, request: Request, costs: Costs) -> list[Route]:
+def choose(n_rows: int, schema: Schema, request: Request, costs: Costs) -> list[Route]:
     """Return the routes to try, in order. Each but the last may hand over to the next."""
-    n, d, cut = max(n_rows, 1), layout.width, request.cut
+    n, d, truncation = max(n_rows, 1), schema.width, request.truncation
     if request.solver == "auto" and DIRECT_COPIES * max(n, d) * d**2 < _NEGLIGIBLE:
-        return [_SMALL, _CAREFUL]
+        return [_SMALL, _QR]
     order = min(n, d)
-    count = min(cut.count or order, order)
+    count = min(truncation.count or order, order)
     if request.solver != "auto":
         side = {"covariance": d, "gram": n, "qr": math.sqrt(order * d)}.get(request.solver, 0)
         require_room(DIRECT_COPIES * side**2, option("solver", request.solver), f"Use {option('solver', 'auto')}.")
-        return [Route(request.solver, "asked for"), *[_CAREFUL] * (request.solver != "qr")]
+        return [Route(request.solver, "asked for"), *[_QR] * (request.solver != "qr")]
 
-    unit = layout.dtype.itemsize // 4
+    unit = schema.dtype.itemsize // 4
     if n < d:
-        direct = [Route("gram", f"there are more columns ({d:,}) than rows ({n:,})"), _CAREFUL]
+        direct = [Route("gram", f"there are more columns ({d:,}) than rows ({n:,})"), _QR]
         squaring = n * d * (unit * (n / 2 + count + 3 * PASS_OVERHEAD) + costs.rereading)
         room = DIRECT_COPIES * n**2 + 3 * count * d + n * d * (costs.rereading > 0)
     else:
-        direct = [Route("covariance", f"one pass gives the products of all {d:,} columns"), _CAREFUL]
+        direct = [Route("covariance", f"one pass gives the products of all {d:,} columns"), _QR]
         squaring, room = n * d * (unit * costs.scatter * d / 2 + costs.rereading), DIRECT_COPIES * d**2
 
     squaring += _HANDLING * order**2
 
-    if (cut.by_variance or cut.count) and 2 * block_size(cut.count or FIRST_GUESS) < order:
+    if (truncation.by_variance or truncation.count) and 2 * block_size(truncation.count or FIRST_GUESS) < order:
         if not fits(room):
-            return [Route("krylov", f"a matrix of order {order:,} would not fit in memory"), _CAREFUL]
-        if budget := _iteration_budget(n, layout, request, costs, squaring):
+            return [Route("krylov", f"a matrix of order {order:,} would not fit in memory"), _QR]
+        if budget := _iteration_budget(n, schema, request, costs, squaring):
             flat = direct[0]._replace(reason="the spectrum is too flat for iteration to pay")
             return [Route("krylov", "a few components of a large matrix", budget), flat, *direct[1:]]
     what = f"Finding {'all ' if count == order else ''}{count:,} components of {n:,} x {d:,} data"
@@ -73,22 +79,22 @@ def choose(n_rows: int, layout: Layout, request: Request, costs: Costs) -> list[
     return direct
 
 
-def _iteration_budget(n: int, layout: Layout, request: Request, costs: Costs, squaring: float) -> float:
+def _iteration_budget(n: int, schema: Schema, request: Request, costs: Costs, squaring: float) -> float:
     """Return how many vectors iteration can multiply in a direct route's time, or 0 if that is unlikely to do."""
-    d, sought = layout.width, request.cut.count or FIRST_GUESS
-    order, step, usual = min(n, d), block_size(sought), usual_passes(sought, TOLERANCES[layout.dtype][0])
-    needed = _BLOCK_PASSES * (4 + layout.dtype.itemsize) / 8
-    if request.cut.count and not costs.rereading:
+    d, sought = schema.width, request.truncation.count or FIRST_GUESS
+    order, step, usual = min(n, d), block_size(sought), usual_passes(sought, TOLERANCES[schema.dtype][0])
+    needed = _BLOCK_PASSES * (4 + schema.dtype.itemsize) / 8
+    if request.truncation.count and not costs.rereading:
         step, needed = step_size(sought), usual
-    compiled = request.planner.products_loop(ITERATION_PASSES * n * d, layout.dtype)
-    product = costs.product(layout.dtype) * (1 if compiled else _UNCOMPILED)
-    each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + upkeep(sought, step, d)
+    compiled = request.planner.products_loop(ITERATION_PASSES * n * d, schema.dtype)
+    product = costs.product(schema.dtype) * (1 if compiled else _UNCOMPILED)
+    each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + orthogonalization_cost(sought, step, d)
     # A direct route has eigenvectors to find too: by LAPACK, or by passes over its own small matrix.
     # A spectrum that needs more passes here needs as many times more there.
     passes, saved = (squaring + lapack_cost(order, sought)) / each, each - pass_cost(order, sought) * usual / needed
     if saved > 0:
         passes = min(passes, squaring / saved)
-    return passes * (step + PASS_OVERHEAD) * (passes > needed * (1 if request.cut.count else _SHARE_GAMBLE))
+    return passes * (step + PASS_OVERHEAD) * (passes > needed * (1 if request.truncation.count else _SHARE_GAMBLE))
 
 
 def check_one_pass(request: Request) -> None:

@@ -11,10 +11,10 @@ import numpy as np
 from isotrope.compute.plan import FOR_A_PROGRAM, Planner
 from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, UNDERFLOW, Array, Matrix, Vector
 from isotrope.core.errors import check_amount
-from isotrope.core.frame import TOLERANCES, Frame
-from isotrope.core.layout import Layout
-from isotrope.core.moments import Centre, Tally
-from isotrope.core.truncation import Bounds, Cut
+from isotrope.core.moments import Centre, SufficientStats
+from isotrope.core.schema import Schema
+from isotrope.core.standardization import TOLERANCES, Standardization
+from isotrope.core.truncation import Bounds, Truncation
 
 # The contract allows the variance that is left out an error of 1%. Half of that may go on subtracting it.
 _RESIDUAL_RTOL = 0.005
@@ -28,7 +28,7 @@ class Request:
     be known to be null.
     """
 
-    cut: Cut
+    truncation: Truncation
     center: bool = True
     scale: bool = False
     ddof: float = 1
@@ -37,44 +37,46 @@ class Request:
     seed: int = 0
     planner: Planner = FOR_A_PROGRAM
 
-    def standardization(self, layout: Layout, centre: Centre, squares: Vector) -> Frame:
+    def standardization(self, schema: Schema, centre: Centre, squares: Vector) -> Standardization:
         """Return the matrix that this request is about, given each column's moments."""
-        frame = Frame.of(layout, centre, squares, self.center, self.scale, self.ddof)
-        self.cut.check(frame.height, layout.width)
-        return frame
+        standardization = Standardization.of(schema, centre, squares, self.center, self.scale, self.ddof)
+        self.truncation.check(standardization.height, schema.width)
+        return standardization
 
     def __post_init__(self) -> None:
         check_amount("ddof", self.ddof)
 
 
-def wants_all(frame: Frame, request: Request) -> bool:
+def wants_all(standardization: Standardization, request: Request) -> bool:
     """Say whether the whole spectrum is asked for, and with it the rank."""
-    cut = request.cut
-    return cut.share == 1 or (cut.share is None and (cut.count is None or cut.count >= frame.size))
+    truncation = request.truncation
+    return truncation.share == 1 or (
+        truncation.share is None and (truncation.count is None or truncation.count >= standardization.size)
+    )
 
 
-def rank_limit(frame: Frame, request: Request) -> int:
+def rank_limit(standardization: Standardization, request: Request) -> int:
     """Return how many singular values can differ from zero, from the shape alone."""
-    return min(frame.centre.rows - request.center, int(np.count_nonzero(frame.squares)))
+    return min(standardization.centre.rows - request.center, int(np.count_nonzero(standardization.sum_of_squares)))
 
 
-def suits_float32(frame: Frame, request: Request) -> bool:
+def suits_float32(standardization: Standardization, request: Request) -> bool:
     """Say whether a matrix's products may be taken in float32, and are many enough for that to matter."""
-    squares = frame.squares[frame.squares > 0]
+    squares = standardization.sum_of_squares[standardization.sum_of_squares > 0]
     return (
-        frame.layout.dtype == FLOAT32
-        and frame.height * frame.layout.width * frame.size > request.planner.small_job
+        standardization.schema.dtype == FLOAT32
+        and standardization.height * standardization.schema.width * standardization.size > request.planner.small_job
         and UNDERFLOW[FLOAT32] < squares.min(initial=1)
         and squares.sum() < 1 / UNDERFLOW[FLOAT32]
     )
 
 
-def kept_count(values: Vector, frame: Frame, request: Request) -> int:
+def kept_count(values: Vector, standardization: Standardization, request: Request) -> int:
     """Return how many components the request keeps. A share of the singular values needs all of them."""
-    cut = request.cut
-    if cut.share is None or cut.share == 1:
-        return cut.count or frame.size
-    return min(cut.reached(values, frame.total), max(len(values), 1))
+    truncation = request.truncation
+    if truncation.share is None or truncation.share == 1:
+        return truncation.count or standardization.size
+    return min(truncation.reached(values, standardization.total), max(len(values), 1))
 
 
 class Sketch(NamedTuple):
@@ -91,20 +93,20 @@ class Sketch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Leading eigenvalues of a frame's scatter, falling, with their axes (one a row) and how far each may be off.
+    """The scatter's leading eigenvalues, falling, with their axes (one a row) and how far each may be off.
 
-    ``whole`` says that none is left out but exact zeros. ``tally`` is what the solver gathered, if more rows can be
-    merged into it. ``total_error`` is how far the frame's total may be off, beyond float64's rounding.
+    ``whole`` says that none is left out but exact zeros. ``stats`` is what the solver gathered, if more rows can be
+    merged into it. ``total_error`` is how far the standardized rows' total may be off, beyond float64's rounding.
     """
 
-    frame: Frame
+    standardization: Standardization
     request: Request
     eigenvalues: Vector
     errors: Vector
     axes: Matrix
     whole: bool
     sketch: Sketch
-    tally: Tally | None = None
+    stats: SufficientStats | None = None
     total_error: float = 0.0
 
     @property
@@ -117,12 +119,12 @@ class Estimate:
 
     @cached_property
     def count(self) -> int:
-        return self.request.cut.count or kept_count(self.values, self.frame, self.request)
+        return self.request.truncation.count or kept_count(self.values, self.standardization, self.request)
 
     @cached_property
     def residual(self) -> tuple[float, float]:
         """The sum of the eigenvalues that are not kept, and how far it may be off."""
-        count, total = self.count, self.frame.total
+        count, total = self.count, self.standardization.total
         if self.whole:
             return float(np.add.reduce(self.eigenvalues[count:])), float(np.add.reduce(self.errors[count:]))
         error = float(self.errors[:count].sum()) + self.total_error + ROUNDING[FLOAT64] * total
@@ -131,24 +133,28 @@ class Estimate:
     def residual_is_sure(self) -> bool:
         """Say whether subtraction leaves the residual its digits, or shows it to be only the input's rounding."""
         size, error = self.residual
-        return error <= _RESIDUAL_RTOL * size or size + error <= self.frame.floor_beside(self.axes[: self.count])
+        return error <= _RESIDUAL_RTOL * size or size + error <= self.standardization.residual_tolerance(
+            self.axes[: self.count]
+        )
 
-    def doubtful(self) -> Array:
+    def exceeds_tolerance(self) -> Array:
         """Mark the singular values, of those that have an axis, that may miss the contract."""
-        dtype, known = self.frame.layout.dtype, slice(len(self.axes))
-        doubtful = self.errors[known] > 2 * TOLERANCES[dtype][0] * self.eigenvalues[known]
-        if not np.count_nonzero(doubtful):
-            return doubtful
+        dtype, known = self.standardization.schema.dtype, slice(len(self.axes))
+        inexact = self.errors[known] > 2 * TOLERANCES[dtype][0] * self.eigenvalues[known]
+        if not np.count_nonzero(inexact):
+            return inexact
         passable = self.bounds.within_contract(dtype)[known]
-        if self.request.invert or wants_all(self.frame, self.request):
-            passable &= self.bounds.high[known] <= self.frame.floor_along(self.axes)
-        return doubtful & ~passable
+        if self.request.invert or wants_all(self.standardization, self.request):
+            passable &= self.bounds.high[known] <= self.standardization.rank_tolerance_along(self.axes)
+        return inexact & ~passable
 
     def count_is_sure(self) -> bool:
         """Say whether every spectrum within the error bars gives the same count."""
-        if self.request.cut.share in (None, 1) or not self.frame.total:
+        if self.request.truncation.share in (None, 1) or not self.standardization.total:
             return True
-        return self.bounds.agreed_count(lambda values: kept_count(values, self.frame, self.request)) is not None
+        return (
+            self.bounds.agreed_count(lambda values: kept_count(values, self.standardization, self.request)) is not None
+        )
 
-    def is_settled(self) -> bool:
-        return not np.count_nonzero(self.doubtful()[: self.count]) and self.count_is_sure()
+    def meets_tolerance(self) -> bool:
+        return not np.count_nonzero(self.exceeds_tolerance()[: self.count]) and self.count_is_sure()

@@ -10,44 +10,45 @@ from functools import partial
 import numpy as np
 
 from isotrope.compute.plan import Costs
+from isotrope.compute.threads import single_threaded_blas
 from isotrope.core.arrays import FLOAT32, FLOAT64, DType, Matrix, Vector, add_outer
 from isotrope.core.errors import InputError
-from isotrope.core.frame import TOLERANCES
 from isotrope.core.projection import SOLVING_OFFSET, split_mean
 from isotrope.core.resources import DIRECT_COPIES, fits, require_room
-from isotrope.kernels.pool import single_threaded_blas
+from isotrope.core.standardization import TOLERANCES
 from isotrope.passes.moments import block_variances
 from isotrope.passes.products import product
 from isotrope.solvers.check import probes
-from isotrope.solvers.effort import MOST_BLOCKS, block_size
 from isotrope.solvers.estimate import Estimate, Request, Sketch, rank_limit, suits_float32
-from isotrope.solvers.lanczos import MARGIN, Ritz, Search
-from isotrope.solvers.shares import FIRST_GUESS, likely_count
+from isotrope.solvers.lanczos import FIRST_GUESS, MARGIN, MOST_BLOCKS, BlockLanczos, Ritz, block_size, likely_count
 from isotrope.sources.source import Source
 
 # About how many vectors are multiplied for each component of a share, and the most components to look for at first.
 _PRODUCTS_A_COMPONENT, _BOLDEST_GUESS = 8, 200
 # The rounding in a product, as a share of the largest eigenvalue. float64 can afford a wider margin.
-_NOISE = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-50}
-# The share of atol that iteration may use: null directions must still come out under their floor.
+_ROUNDING_ERROR = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-50}
+# The share of atol that iteration may use: null directions must still come out under the rank tolerance.
 _ATOL_SPENT = 0.05
 # Pairs this strong beside the strongest are found so exactly that they can be taken out of the operator.
 _LOCKED = 1e-3
 
 
 class _Scatter:
-    """A frame's scatter as an operator on rows."""
+    """The standardized rows' scatter as an operator on rows."""
 
     def __init__(self, source: Source, request: Request, costs: Costs) -> None:
         moments = source.reduce(block_variances)
-        self.source, self.frame = source, request.standardization(source.layout, moments.centre, moments.squares)
+        self.source, self.standardization = (
+            source,
+            request.standardization(source.schema, moments.centre, moments.sum_of_squares),
+        )
         self.request, self.costs = request, costs
-        scale = 1.0 if self.frame.scale is None else self.frame.scale
-        self.constant = np.flatnonzero(self.frame.squares == 0)
-        self.rest = split_mean(self.frame.centre, self.frame.squares, SOLVING_OFFSET)[1]
+        scale = 1.0 if self.standardization.scale is None else self.standardization.scale
+        self.constant = np.flatnonzero(self.standardization.sum_of_squares == 0)
+        self.rest = split_mean(self.standardization.centre, self.standardization.sum_of_squares, SOLVING_OFFSET)[1]
         # What is left of the mean is multiplied along with the rows, and adds to the rounding.
-        self.offset = self.frame.centre.count * float(np.sum((self.rest / scale) ** 2))
-        self.probes = probes(source.layout.width)
+        self.offset = self.standardization.centre.count * float(np.sum((self.rest / scale) ** 2))
+        self.probes = probes(source.schema.width)
         self.probed: dict[DType, Matrix] = {}
 
     def times(self, dtype: DType, rows: Matrix) -> Matrix:
@@ -58,12 +59,12 @@ class _Scatter:
         return images
 
     def _images(self, dtype: DType, rows: Matrix) -> Matrix:
-        affine = self.frame.map_in(rows.T, harmless=SOLVING_OFFSET)
+        affine = self.standardization.map_in(rows.T, harmless=SOLVING_OFFSET)
         found = self.source.reduce(partial(product, affine, dtype, False), rows.size)
         images = found.cross
         add_outer(images, -found.sums, self.rest)
-        if self.frame.scale is not None:
-            images /= self.frame.scale
+        if self.standardization.scale is not None:
+            images /= self.standardization.scale
         images[:, self.constant] = 0
         return images
 
@@ -71,11 +72,11 @@ class _Scatter:
 def solve(source: Source, request: Request, costs: Costs, budget: float) -> Estimate | None:
     """Return None where the spectrum is too flat to finish within ``budget``, counted in vectors multiplied."""
     scatter = _Scatter(source, request, costs)
-    frame, limit = scatter.frame, rank_limit(scatter.frame, request)
-    rng, varying = np.random.default_rng(request.seed), frame.squares > 0
-    share = request.cut.share if request.cut.by_variance else None
-    count = min(FIRST_GUESS if share else request.cut.count or limit, limit)
-    dtype = FLOAT32 if suits_float32(frame, request) else FLOAT64
+    standardization, limit = scatter.standardization, rank_limit(scatter.standardization, request)
+    rng, varying = np.random.default_rng(request.seed), standardization.sum_of_squares > 0
+    share = request.truncation.share if request.truncation.by_variance else None
+    count = min(FIRST_GUESS if share else request.truncation.count or limit, limit)
+    dtype = FLOAT32 if suits_float32(standardization, request) else FLOAT64
 
     def random_start(count: int) -> Matrix:
         """Every search starts afresh: from earlier answers it could converge before a missed direction had shown."""
@@ -84,7 +85,7 @@ def solve(source: Source, request: Request, costs: Costs, budget: float) -> Esti
         return rng.standard_normal((size, len(varying))) * varying
 
     if share and count < limit:
-        likely = likely_count(partial(scatter.times, dtype), random_start(count), frame.total, share)
+        likely = likely_count(partial(scatter.times, dtype), random_start(count), standardization.total, share)
         if _PRODUCTS_A_COMPONENT * likely > budget:
             return None
         count = min(likely, limit)
@@ -98,28 +99,30 @@ def solve(source: Source, request: Request, costs: Costs, budget: float) -> Esti
             return None
         values, vectors, errors = found.first(count)
         sketch = Sketch(scatter.probes, scatter.probed[dtype], found.values, found.vectors)
-        estimate = Estimate(frame, request, values, errors, vectors, count == limit, sketch)
-        short = share and count < limit and request.cut.reached(estimate.bounds.low, frame.total) > count
-        if short and (dtype == FLOAT64 or not estimate.doubtful().any()):
+        estimate = Estimate(standardization, request, values, errors, vectors, count == limit, sketch)
+        short = (
+            share and count < limit and request.truncation.reached(estimate.bounds.low, standardization.total) > count
+        )
+        if short and (dtype == FLOAT64 or not estimate.exceeds_tolerance().any()):
             count = min(2 * count, limit)
         elif dtype == FLOAT64:
             return _unless_beyond_reach(estimate)
-        elif not short and estimate.is_settled():
+        elif not short and estimate.meets_tolerance():
             return estimate
         else:
             dtype, budget = FLOAT64, budget / 2
     none, empty = np.empty(0), np.empty((0, len(varying)))
-    return Estimate(frame, request, none, none, empty, True, Sketch(empty, empty, none, empty))
+    return Estimate(standardization, request, none, none, empty, True, Sketch(empty, empty, none, empty))
 
 
 def _unless_beyond_reach(estimate: Estimate) -> Estimate | None:
     """Iteration is good to atol of the largest value. Dividing by smaller ones, or a stall, is a job for QR."""
-    frame, request = estimate.frame, estimate.request
-    if not (estimate.doubtful().any() or (request.invert and estimate.whole and frame.is_graded)):
+    standardization, request = estimate.standardization, estimate.request
+    if not (estimate.exceeds_tolerance().any() or (request.invert and estimate.whole and standardization.is_graded)):
         return estimate
-    if fits(DIRECT_COPIES * frame.size * frame.layout.width):
+    if fits(DIRECT_COPIES * standardization.size * standardization.schema.width):
         return None
-    if replace(estimate, request=replace(request, invert=False)).doubtful().any():
+    if replace(estimate, request=replace(request, invert=False)).exceeds_tolerance().any():
         raise InputError(f"The weakest of {len(estimate.axes):,} components did not converge. Ask for fewer.")
     return estimate
 
@@ -128,16 +131,16 @@ def _leading(
     scatter: _Scatter, random_start: Callable[[int], Matrix], count: int, dtype: DType, budget: float
 ) -> Ritz | None:
     """Converge ``count`` pairs. In float64, strong ones that would drown the rest are locked and taken out."""
-    rtol, atol = TOLERANCES[scatter.frame.layout.dtype]
+    rtol, atol = TOLERANCES[scatter.standardization.schema.dtype]
     # A share's count turns on sums of values, so it goes as far as the arithmetic allows.
-    rtol = TOLERANCES[dtype][0] if scatter.request.cut.share else rtol
-    width = scatter.frame.layout.width
+    rtol = TOLERANCES[dtype][0] if scatter.request.truncation.share else rtol
+    width = scatter.standardization.schema.width
     done = Ritz(np.empty(0), np.empty((0, width)), np.empty(0))
 
-    def noise(values: Vector) -> float:
+    def rounding_error(values: Vector) -> float:
         # What was locked, and what is left of the mean, still pass through the products and leave their rounding.
         top, hidden = abs(values[0]), scatter.offset + done.values[:1].sum()
-        return float(_NOISE[dtype] * (top + math.sqrt(hidden) * math.sqrt(top)) + np.finfo(float).tiny)
+        return float(_ROUNDING_ERROR[dtype] * (top + math.sqrt(hidden) * math.sqrt(top)) + np.finfo(float).tiny)
 
     def tolerances(values: Vector) -> Vector:
         sizes = np.sqrt(np.abs(values[: count - len(done.values)]))
@@ -145,29 +148,35 @@ def _leading(
         return rtol * sizes**2 + least * (sizes + least)
 
     def drowned(values: Vector) -> bool:
-        return bool(tolerances(values).min() < noise(values))
+        return bool(tolerances(values).min() < rounding_error(values))
 
     def allowed(values: Vector) -> Vector:
         if not drowned(values):
-            return MARGIN * tolerances(values) - noise(values)
+            return MARGIN * tolerances(values) - rounding_error(values)
         if dtype == FLOAT32:
             return np.full_like(tolerances(values), np.inf)  # No number of passes would do: leave it to float64.
-        return np.full(len(_strong(values[: count - len(done.values)])), 4 * noise(values))
+        return np.full(len(_strong(values[: count - len(done.values)])), 4 * rounding_error(values))
 
-    cost = scatter.costs.product(dtype) * scatter.frame.centre.rows * width
+    cost = scatter.costs.product(dtype) * scatter.standardization.centre.rows * width
     while True:
-        search = Search(
-            partial(scatter.times, dtype), cost, allowed, budget, done.vectors, MARGIN * rtol, scatter.frame.total
+        lanczos = BlockLanczos(
+            partial(scatter.times, dtype),
+            cost,
+            allowed,
+            budget,
+            done.vectors,
+            MARGIN * rtol,
+            scatter.standardization.total,
         )
         start = random_start(count - len(done.values))
         # A few random vectors need the fewest products, and a whole block the fewest passes.
         few = not (scatter.costs.rereading or len(done.values))
-        found = search.from_random(start, count) if few else search.from_block(start)
+        found = lanczos.from_random(start, count) if few else lanczos.from_block(start)
         if found is None:
             return None
         last = dtype == FLOAT32 or not drowned(found.values)
         taken = len(found.values) if last else len(_strong(found.values))
-        found = found._replace(errors=found.errors + noise(found.values))
+        found = found._replace(errors=found.errors + rounding_error(found.values))
         done = Ritz(*(np.concatenate([old, new[:taken]]) for old, new in zip(done, found, strict=True)))
         if last or len(done.values) >= count:
             order = np.argsort(-done.values, kind="stable")

@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, SupportsInt
 
 import numpy as np
 
+from isotrope.compute.threads import single_threaded_blas, times
 from isotrope.core.arrays import Matrix, Vector
-from isotrope.kernels.pool import times
 from isotrope.solvers.basis import Basis
-from isotrope.solvers.effort import LOOK_COST, MOST_BLOCKS, PASS_OVERHEAD, in_whole_vectors, passes_left, step_size
 
 # A basis this small costs next to nothing, and a flat spectrum needs its length.
-_LEAST_ROOM = 128
+_SMALLEST_BASIS = 128
 # Residuals below this share of the largest value may be the basis's own rounding, which no pass takes out.
 _OWN_ROUNDING = 1e-12
 # Looks without the residual halving, after which it is reported as it stands: down there, and anywhere.
@@ -30,6 +29,22 @@ MISS_CHANCE = 1e-7
 MARGIN = 1.6
 # Found values within this many margins above the last could be copies of a missed one, and use up starting vectors.
 _NEAR_THE_CUT = 3
+# The basis restarts from its better half at this many blocks, where keeping it orthogonal stops paying.
+MOST_BLOCKS = 4
+# Each pass costs as much as this many more vectors would: the rows are read whatever the block's size.
+PASS_OVERHEAD = 10
+# Chebyshev's bound supposes that the spectrum is dense below the gap, and that no vector finishes early.
+_SHARE_OF_BOUND = 0.65
+# The eigenproblem within a basis of m vectors, in float32 multiply-adds over m ** 3.
+RAYLEIGH_RITZ_COST = 25
+# Likewise one entry of a new vector against one of the basis, and the calls into NumPy that a pass makes.
+_ORTHOGONAL_COST, _CALLS = 6, 1e7
+# A search takes about 2.5 count + 6 step products, and PASS_OVERHEAD more a pass. This is near the least of that.
+_STEP_FACTOR = 1.6
+# How many components the guess is made from.
+FIRST_GUESS = 24
+# The look ends, after three or four passes, when residuals are this share of their values and that of the largest.
+_ROUGH, _FLOOR = 0.15, 1e-10
 
 
 class Ritz(NamedTuple):
@@ -46,7 +61,7 @@ class Ritz(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Search:
+class BlockLanczos:
     """An operator, and when to stop.
 
     Attributes
@@ -107,17 +122,17 @@ class Search:
         """Iterate on all of some standard Gaussian vectors, which takes the fewest passes."""
         return self._iterate(start, len(start), 0)
 
-    def _iterate(self, start: Matrix, size: int, first_look: int) -> Ritz | None:
+    def _iterate(self, start: Matrix, size: int, first_ritz_step: int) -> Ritz | None:
         width = start.shape[1]
-        room = min(max(MOST_BLOCKS * size, _LEAST_ROOM), width)
-        basis, rounding = Basis(start, start[:0] if self.locked is None else self.locked, room), np.zeros(size)
+        basis_size = min(max(MOST_BLOCKS * size, _SMALLEST_BASIS), width)
+        basis, rounding = Basis(start, start[:0] if self.locked is None else self.locked, basis_size), np.zeros(size)
         step, spent, best, idle = basis.waiting, 0, math.inf, 0
         while True:
-            spent += self._advance(basis, step, first_look, room)
+            spent += self._advance(basis, step, first_ritz_step, basis_size)
             projected = basis.images[: basis.used, : basis.used]
-            values, mixes = np.linalg.eigh(projected, "U")
-            values, mixes = values[::-1], mixes.T[::-1].copy()
-            leading = mixes[:size]
+            values, coefficients = np.linalg.eigh(projected, "U")
+            values, coefficients = values[::-1], coefficients.T[::-1].copy()
+            leading = coefficients[:size]
             # Within the basis an exact operator leaves no residual, so what is there measures its rounding.
             within = np.linalg.norm(leading @ projected - values[:size, None] * leading, axis=1)
             residuals = leading @ basis.images[: basis.used, basis.used : basis.known]
@@ -127,7 +142,7 @@ class Search:
                 count = len(limits)
                 lag = sizes / np.append(limits, np.full(len(sizes) - count, limits[-1]))
                 left = sizes[:count].max(where=lag[:count] > 1, initial=0)
-                if not left and (odds := self._too_soon(basis, values, mixes, limits, len(start))) > 1:
+                if not left and (odds := self._too_soon(basis, values, coefficients, limits, len(start))) > 1:
                     left = doubt = odds * limits[-1]
                     lag.fill(odds)
             best, idle = (left, 0) if left < best / 2 else (best, idle + 1)
@@ -142,12 +157,12 @@ class Search:
                 return None
             if step < basis.waiting:
                 basis.prefer(residuals[unfinished])
-            if basis.used + step > room:
-                kept = min(max(room // 2, size), room - step)
-                basis.restart(values, mixes, kept)
+            if basis.used + step > basis_size:
+                kept = min(max(basis_size // 2, size), basis_size - step)
+                basis.restart(values, coefficients, kept)
                 rounding = np.hypot(within, rounding)
 
-    def _too_soon(self, basis: Basis, values: Vector, mixes: Matrix, limits: Vector, n_starts: int) -> float:
+    def _too_soon(self, basis: Basis, values: Vector, coefficients: Matrix, limits: Vector, n_starts: int) -> float:
         """Return how many times too long the start could still be along a missed eigenvector: 1 or less will do."""
         last = values[len(limits) - 1]
         margin = max(self.margin * abs(last), limits[-1]) if self.margin < math.inf else math.inf
@@ -156,17 +171,17 @@ class Search:
         above = (values[: len(limits)] - last) / margin
         dof = max(n_starts - int(np.count_nonzero((above > 0.5) & (above < _NEAR_THE_CUT))), 1)
         # A complex point keeps that distance from every Ritz value, and gives a larger bound than last + margin.
-        return basis.hidden(values, mixes, complex(last, margin)) / shortest_gaussian(dof)
+        return basis.hidden(values, coefficients, complex(last, margin)) / shortest_gaussian(dof)
 
-    def _advance(self, basis: Basis, step: int, least: int, room: int) -> int:
+    def _advance(self, basis: Basis, step: int, least: int, basis_size: int) -> int:
         """Grow the basis until a look at its eigenpairs is worth its cost. Return the vectors' worth of work done."""
         spent = 0
         while True:
             basis.grow(lambda rows: self.apply(rows) / self.unit, step)
             spent += step + PASS_OVERHEAD
             step = min(step, basis.waiting)
-            due = basis.used >= least and spent * self.cost >= LOOK_COST * basis.used**3
-            if due or not step or basis.used + step > room:
+            due = basis.used >= least and spent * self.cost >= RAYLEIGH_RITZ_COST * basis.used**3
+            if due or not step or basis.used + step > basis_size:
                 return spent
 
 
@@ -180,3 +195,51 @@ def _closest(values: Vector, errors: Vector, run: int) -> float:
     runs = np.arange(len(errors) - run + 1)[:, None] + np.arange(run)
     bars = errors[runs].max(axis=1) + np.finfo(float).eps * abs(values[0]) + np.finfo(float).tiny
     return float((np.ptp(values[runs], axis=1) / bars).min(initial=np.inf))
+
+
+def block_size(count: int) -> int:
+    """Return a block with spare vectors, which widen the gap that sets the rate."""
+    return in_whole_vectors(count + max(4, count // 8))
+
+
+def step_size(count: int) -> int:
+    """Return how few random vectors to start from: fewer need fewer products in all, but more passes."""
+    return in_whole_vectors(_STEP_FACTOR * math.sqrt(count))
+
+
+def usual_passes(count: int, rtol: float) -> float:
+    """Estimate the passes that so few need, where the spectrum falls as a power."""
+    return 2 * count / step_size(count) + 3 - math.log10(rtol)
+
+
+def in_whole_vectors(count: SupportsInt) -> int:
+    """Round up to fill the processor's vector registers, which costs no more than leaving them part empty."""
+    return -(-int(count) // 8) * 8
+
+
+def orthogonalization_cost(count: int, step: int, width: int) -> float:
+    """Estimate a pass's work on the basis, in float32 multiply-adds: keeping it orthogonal, and its eigenproblem."""
+    basis_size = MOST_BLOCKS * block_size(count)
+    return _CALLS + step * basis_size * (_ORTHOGONAL_COST * width + RAYLEIGH_RITZ_COST * basis_size / 2)
+
+
+def passes_left(values: Vector, count: int, size: int, worst: float) -> float:
+    """Apply Chebyshev's rate to the gap between the last wanted value and the last that the block covers."""
+    gap = values[count - 1] / max(values[size - 1], np.finfo(float).eps * values[0], np.finfo(float).tiny) - 1
+    return _SHARE_OF_BOUND * math.log(worst) / math.acosh(1 + 2 * max(gap, 1e-6))
+
+
+def likely_count(apply: Callable[[Matrix], Matrix], start: Matrix, total: float, share: float) -> int:
+    """Guess from a rough look at an operator's leading eigenvalues. It tends to be a little too many."""
+    with single_threaded_blas():
+        found = BlockLanczos(
+            apply, math.inf, lambda values: _ROUGH * abs(values) + _FLOOR * values[0], unit=total or 1.0
+        ).from_block(start)
+    assert found
+    values = found.values[:FIRST_GUESS]
+    left, wanted = total - values.sum(), total * (1 - share)
+    if left <= wanted or values[-1] <= 0:
+        return min(int(values.cumsum().searchsorted(share * total)) + 2, len(values))
+    # What is left over is taken to go on falling as a power of the count, as it does here.
+    power = len(values) * values[-1] / left
+    return int(len(values) * math.exp(min(math.log(left / wanted) / power, math.log(start.size)))) + 2

@@ -22,7 +22,7 @@ def subtracted(estimate: Estimate) -> Residual:
     size, error = estimate.residual
     if size <= error:
         return Residual(0.0)
-    if estimate.whole or estimate.tally is not None:
+    if estimate.whole or estimate.stats is not None:
         return Residual(size)
     sketch = estimate.sketch
     # The spare Ritz pairs hold the largest values that are left, which probes would estimate worst.
@@ -36,7 +36,7 @@ def measured(estimate: Estimate, source: Source) -> Residual:
     """Sum the rows' squared distances from the kept axes, in one more pass."""
     axes = estimate.axes[: estimate.count]
     vectors = probes(axes.shape[1], MANY_PROBES)
-    sums = source.reduce(partial(ResidualSums.of, estimate.frame, axes, vectors), axes.size + vectors.size)
+    sums = source.reduce(partial(ResidualSums.of, estimate.standardization, axes, vectors), axes.size + vectors.size)
     # An axis that is a little off leaks a share of its own variance into the residuals. Regressing them on the scores
     # takes that out again, and leaves an error of second order in the residual's own size.
     units = reciprocal(np.sqrt(sums.gram.diagonal()))

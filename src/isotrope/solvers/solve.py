@@ -1,4 +1,4 @@
-"""From a source to a spectrum: by the chosen route, or through a tally that more rows can join.
+"""From a source to a spectrum: by the chosen route, or through sufficient statistics that more rows can join.
 
 This is the solvers' only exit. Nothing leaves it that has not passed `fault_in`.
 """
@@ -14,9 +14,9 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64
 from isotrope.core.errors import AccuracyError, AccuracyWarning, option
-from isotrope.core.layout import Layout
-from isotrope.core.moments import Moments, Tally
+from isotrope.core.moments import Moments, SufficientStats
 from isotrope.core.resources import DIRECT_COPIES, fits
+from isotrope.core.schema import Schema
 from isotrope.core.spectrum import Spectrum
 from isotrope.core.truncation import Bounds
 from isotrope.passes.moments import block_moments
@@ -29,29 +29,29 @@ from isotrope.sources.source import Source
 
 _DIRECT = {"covariance": covariance.solve, "gram": gram.solve, "qr": qr.solve}
 # Up to this many columns, merging roots costs a few milliseconds.
-_CHEAP_ROOT = 256
+_CHEAP_QR = 256
 
 
-def solve(source: Source, request: Request) -> tuple[Spectrum, Tally | None]:
-    """Decompose a source. The tally comes back too, where the route gathered one."""
-    request.cut.check(
-        float("inf") if source.n_rows is None or source.weights is not None else source.n_rows, source.layout.width
+def solve(source: Source, request: Request) -> tuple[Spectrum, SufficientStats | None]:
+    """Decompose a source. The sufficient statistics comes back too, where the route gathered one."""
+    request.truncation.check(
+        float("inf") if source.n_rows is None or source.weights is not None else source.n_rows, source.schema.width
     )
     request = replace(
         request, planner=replace(source.planner, device=source.device) if source.device else source.planner
     )
     if not source.rereadable:
         check_one_pass(request)
-        tally = gather(source, request)
-        return from_tally(tally, source.layout, request), tally
+        stats = gather(source, request)
+        return from_stats(stats, source.schema, request), stats
     costs, fault = source.costs(), None
-    for route in choose(source.estimated_rows, source.layout, request, costs):
-        if route.solver == "qr" and not fits(DIRECT_COPIES * qr.factor_cells(source.estimated_rows, source.layout)):
+    for route in choose(source.estimated_rows, source.schema, request, costs):
+        if route.solver == "qr" and not fits(DIRECT_COPIES * qr.factor_cells(source.estimated_rows, source.schema)):
             break
         solver = _DIRECT.get(route.solver) or partial(krylov.solve, costs=costs, budget=route.budget)
         reason = f"the first answer failed its check ({fault})" if fault else route.reason
         # Weak components may need another pass.
-        with source.between_passes() if request.cut.count is request.cut.share is None else nullcontext():
+        with source.between_passes() if request.truncation.count is request.truncation.share is None else nullcontext():
             try:
                 estimate = solver(source, request)
             except np.linalg.LinAlgError as error:
@@ -62,7 +62,7 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, Tally | None]:
                     if estimate.residual_is_sure()
                     else residual.measured(estimate, source)
                 )
-                return spectrum_of(estimate, left, f"{route.solver}: {reason}"), estimate.tally
+                return spectrum_of(estimate, left, f"{route.solver}: {reason}"), estimate.stats
     raise _failure(fault or "the weakest components were lost, and QR would not fit in memory")
 
 
@@ -73,53 +73,57 @@ def _failure(fault: str) -> AccuracyError:
     )
 
 
-def gather(source: Source, request: Request) -> Tally:
+def gather(source: Source, request: Request) -> SufficientStats:
     """Summarise rows that will not be seen again, with enough care that no second look should be needed.
 
     float64 moments have digits to spare for float32 input. For float64 input they do not, so a root is kept where
     the weakest components are wanted, or where it costs little.
     """
-    width = source.layout.width
-    fragile = source.layout.dtype == FLOAT64 and (request.cut.count in (None, width) or width <= _CHEAP_ROOT)
+    width = source.schema.width
+    fragile = source.schema.dtype == FLOAT64 and (request.truncation.count in (None, width) or width <= _CHEAP_QR)
     if request.solver == "qr" or not fits(DIRECT_COPIES * width**2) or (fragile and request.solver == "auto"):
-        return source.reduce(qr.quick_root, width**2)
+        return source.reduce(qr.cholesky_or_qr, width**2)
     return source.reduce(partial(block_moments, precise=True), width**2)
 
 
-def from_tally(
-    tally: Tally, layout: Layout, request: Request, reason: str = "the rows came in batches", warn: bool = True
+def from_stats(
+    stats: SufficientStats,
+    schema: Schema,
+    request: Request,
+    reason: str = "the rows came in batches",
+    warn: bool = True,
 ) -> Spectrum:
     """Decompose rows that cannot be read again. ``warn`` says whether weak components matter to the caller."""
-    estimate = _checked(tally, layout, request)
-    doubtful = np.count_nonzero(estimate.doubtful()[: estimate.count])
-    if warn and (doubtful or not estimate.residual_is_sure()):
-        what = f"{doubtful} weak component(s)" if doubtful else "The variance that was left out"
+    estimate = _checked(stats, schema, request)
+    inexact = np.count_nonzero(estimate.exceeds_tolerance()[: estimate.count])
+    if warn and (inexact or not estimate.residual_is_sure()):
+        what = f"{inexact} weak component(s)" if inexact else "The variance that was left out"
         warnings.warn(
             f"{what} may be inexact, and the rows cannot be read again. "
             f"Fit all the rows at once, or gather them with {option('solver', 'qr')}.",
             AccuracyWarning,
             stacklevel=2,
         )
-    solver = "covariance" if isinstance(tally, Moments) else "qr"
+    solver = "covariance" if isinstance(stats, Moments) else "qr"
     return spectrum_of(estimate, residual.subtracted(estimate), f"{solver}: {reason}")
 
 
-def bounds_from(tally: Tally, layout: Layout, request: Request) -> Bounds:
-    """Return the singular values of a tally, with how well it knows them."""
-    return _checked(tally, layout, request).bounds
+def bounds_from(stats: SufficientStats, schema: Schema, request: Request) -> Bounds:
+    """Return the singular values of sufficient statistics, with how well it knows them."""
+    return _checked(stats, schema, request).bounds
 
 
-def _checked(tally: Tally, layout: Layout, request: Request) -> Estimate:
-    if isinstance(tally, Moments):
-        estimate = covariance.from_moments(tally, layout, request)
-        sure = estimate.is_settled() and estimate.residual_is_sure()
+def _checked(stats: SufficientStats, schema: Schema, request: Request) -> Estimate:
+    if isinstance(stats, Moments):
+        estimate = covariance.from_moments(stats, schema, request)
+        sure = estimate.meets_tolerance() and estimate.residual_is_sure()
         if not (sure or estimate.whole):
-            estimate = covariance.from_moments(tally, layout, request, whole=True)
-        if (sure or not estimate.frame.is_graded) and not fault_in(estimate):
+            estimate = covariance.from_moments(stats, schema, request, whole=True)
+        if (sure or not estimate.standardization.is_graded) and not fault_in(estimate):
             return estimate
-        estimate = covariance.from_moments(tally, layout, request, graded=True)
+        estimate = covariance.from_moments(stats, schema, request, graded=True)
     else:
-        estimate = qr.from_root(tally, layout, request)
+        estimate = qr.from_r_factor(stats, schema, request)
     if fault := fault_in(estimate):
         raise _failure(fault)
     return estimate

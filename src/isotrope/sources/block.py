@@ -1,4 +1,4 @@
-"""A run of rows in memory, and how it is cut into centred pieces that stay in cache."""
+"""A run of rows in memory, and how it is cut into centred tiles that stay in cache."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Protocol, Self
 
 import numpy as np
 
+from isotrope.compute.device import library, to_host
 from isotrope.compute.plan import FOR_A_PROGRAM, Planner, Split, Storage, compiles, tile_length
 from isotrope.core.arrays import Array, DType, Vector, column_squares
 from isotrope.core.errors import InputError, option
-from isotrope.core.layout import Name, quoted
+from isotrope.core.schema import Name, quoted
 from isotrope.sources.buffers import Buffers, by_column, frozen
-from isotrope.sources.device import library, to_host
 from isotrope.sources.integers import has_wide_integers
 
 # Enough rows to place an origin within a tenth of a standard deviation, and to see which columns are mostly zero.
@@ -26,7 +26,7 @@ class EmptyCell(InputError):
     """A cell is empty or NaN."""
 
 
-class Thin(Protocol):
+class SparseColumns(Protocol):
     """The sparse columns of a tile."""
 
     def add_product(self, right: Array, out: Array) -> None:
@@ -35,22 +35,22 @@ class Thin(Protocol):
     def add_transposed_product(self, right: Array, out: Array) -> None:
         """``out += sparse.T @ right``"""
 
-    def add_sums(self, lead: Array, sums: Vector, squares: Vector) -> None:
+    def add_sums(self, sqrt_weights: Array, sums: Vector, squares: Vector) -> None:
         """Add each column's product with the roots of the weights, and its sum of squares."""
 
     def scale_rows(self, factors: Array) -> None: ...
 
 
-class Piece(NamedTuple):
-    """Some ``rows`` of a block, less the origin and times ``lead``, the square roots of their weights.
+class Tile(NamedTuple):
+    """Some ``rows`` of a block, less the origin and times ``sqrt_weights``, the square roots of their weights.
 
-    Under a `Split`, ``dense`` holds the filled columns and ``thin`` the others.
+    Under a `Split`, ``dense`` holds the dense columns and ``sparse`` the others.
     """
 
     rows: slice
-    lead: Any
+    sqrt_weights: Any
     dense: Any
-    thin: Thin | None = None
+    sparse: SparseColumns | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +168,7 @@ class Block:
     def steps(self, step: int) -> Iterator[slice]:
         return (slice(start, min(start + step, len(self))) for start in range(0, len(self), step))
 
-    def parts(self, on_device: bool = False) -> Iterator[tuple[slice, Block]]:
+    def sub_blocks(self, on_device: bool = False) -> Iterator[tuple[slice, Block]]:
         """Read the rows a bounded number at a time. An empty block has one empty part.
 
         The parts hold NumPy arrays, unless the caller can work ``on_device`` and there is one.
@@ -194,42 +194,44 @@ class Block:
         return self.tile_length(self.width, dtype, least)
 
     def tile_length(self, across: int, dtype: DType, least: int) -> int:
-        """Return how many rows, or columns, of ``across`` numbers each make a piece."""
+        """Return how many rows, or columns, of ``across`` numbers each make a tile."""
         return tile_length(across, dtype.itemsize, least)
 
-    def pieces(self, origin: Array, dtype: DType, step: int, split: Split | None = None) -> Iterator[Piece]:
-        """Yield the rows less ``origin``, ``step`` at a time. Each piece overwrites the last."""
+    def tiles(self, origin: Array, dtype: DType, step: int, split: Split | None = None) -> Iterator[Tile]:
+        """Yield the rows less ``origin``, ``step`` at a time. Each tile overwrites the last."""
         step = min(step, len(self)) or 1
         ones, buffers = np.ones(step, dtype), Buffers(step, dtype)
         for rows in self.steps(step):
-            lead = ones[: rows.stop - rows.start]
-            dense, thin = (
+            sqrt_weights = ones[: rows.stop - rows.start]
+            dense, sparse = (
                 self._split(rows, origin, split, buffers) if split else (buffers.less(self.read(rows), origin), None)
             )
             if self.weights is not None:
-                lead = np.sqrt(self.weights[rows]).astype(dtype)
-                dense = dense * lead[:, None]
-                if thin:
-                    thin.scale_rows(lead)
-            yield Piece(rows, lead, dense, thin)
+                sqrt_weights = np.sqrt(self.weights[rows]).astype(dtype)
+                dense = dense * sqrt_weights[:, None]
+                if sparse:
+                    sparse.scale_rows(sqrt_weights)
+            yield Tile(rows, sqrt_weights, dense, sparse)
 
-    def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, Thin]:
-        from isotrope.kernels.thin import Entries, split_dense, thin_masks
+    def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, SparseColumns]:
+        from isotrope.compute.kernels.sparse import Entries, sparse_masks, split_dense
 
         values, at = self.read(rows), origin[split.dense]
         if not compiles(values.dtype) or has_wide_integers(values.dtype, origin):
             values, at = buffers.less(values, origin), np.zeros_like(at)
-        dense, thin = buffers.for_split(len(values), len(split.dense), buffers.step * len(split.sparse))
+        dense, sparse = buffers.for_split(len(values), len(split.dense), buffers.step * len(split.sparse))
         at = at.astype(np.promote_types(values.dtype, dense.dtype))
-        split_dense(frozen(values), split.dense, split.places, thin_masks(split.sparse, self.width), at, dense, *thin)
-        return dense, Entries(*thin)
+        split_dense(
+            frozen(values), split.dense, split.places, sparse_masks(split.sparse, self.width), at, dense, *sparse
+        )
+        return dense, Entries(*sparse)
 
     def arithmetic(self) -> AbstractContextManager[Any]:
-        """Return the context in which to work on the pieces. Sources enter it for the passes that they run."""
+        """Return the context in which to work on the tiles. Sources enter it for the passes that they run."""
         return nullcontext()
 
     def send(self, array: Array) -> Any:
-        """Move an array to where the pieces are."""
+        """Move an array to where the tiles are."""
         return array
 
     def fetch(self, array: Any) -> Array:
@@ -260,14 +262,14 @@ class Block:
             "Rescale them."
         )
 
-    def check_finite(self, whole: bool = False, gaps_allowed: bool = False) -> None:
+    def check_finite(self, whole: bool = False, missing_allowed: bool = False) -> None:
         """Raise an error that places the first bad cell, if there is one. ``whole`` adds how many rows have gaps."""
         first, gaps = None, 0
-        for _, part in self.parts(on_device=True):
-            empty = np.zeros(len(part), bool) if gaps_allowed else part.rows_with("isnan")
+        for _, part in self.sub_blocks(on_device=True):
+            empty = np.zeros(len(part), bool) if missing_allowed else part.rows_with("isnan")
             if first is None and len(bad := np.flatnonzero(empty | part.rows_with("isinf"))):
                 cells = part.read(bad[:1])[0]
-                column = int((np.isinf(cells) if gaps_allowed else ~np.isfinite(cells)).argmax())
+                column = int((np.isinf(cells) if missing_allowed else ~np.isfinite(cells)).argmax())
                 name = column if self.names is None else self.names[column]
                 first = (f"row {part.numbers[bad[0]]}, column {quoted(name)}", cells[column].real)
             gaps += int(empty.sum())

@@ -1,4 +1,4 @@
-"""The scratch space for pieces of rows: how large it is, and how stored numbers are centred into it."""
+"""The scratch space for tiles of rows: how large it is, and how stored numbers are centred into it."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def add_to_rows(values: Array, vector: Array, out: Array) -> Array:
 
 
 class Buffers:
-    """The scratch space that one thread reuses from piece to piece."""
+    """The scratch space that one thread reuses from tile to tile."""
 
     def __init__(self, step: int, dtype: DType) -> None:
         self.step, self.dtype = step, dtype
@@ -50,15 +50,15 @@ class Buffers:
             self._held[name] = aligned(1, size, dtype, None)[0] if size > CACHED_CELLS else np.empty(size, dtype)
         return self._held[name][:size]
 
-    def for_split(self, height: int, filled: int, entries: int) -> tuple[Array, tuple[Array, Array, Array]]:
+    def for_split(self, height: int, n_dense: int, entries: int) -> tuple[Array, tuple[Array, Array, Array]]:
         starts = self._take("starts", height + 1, np.dtype(np.uint64))
         starts[0] = 0
-        thin = (
+        sparse = (
             starts,
             self._take("columns", entries + 1, np.dtype(np.uint32)),
             self._take("entries", entries + 1, self.dtype),
         )
-        return self._take("dense", height * filled, self.dtype).reshape(height, filled), thin
+        return self._take("dense", height * n_dense, self.dtype).reshape(height, n_dense), sparse
 
     def less(self, values: Array, origin: Array) -> Array:
         """Return ``values - origin`` in the working type. Where there is nothing to do, that is the input itself."""

@@ -12,15 +12,15 @@ import dask
 import dask.array
 import numpy as np
 
+from isotrope.compute import threads
 from isotrope.compute.plan import Planner
 from isotrope.core.arrays import DType, Vector
 from isotrope.core.errors import InputError
-from isotrope.core.layout import Layout, Name, listed
 from isotrope.core.resources import memory_bytes
-from isotrope.kernels import pool
+from isotrope.core.schema import Name, Schema, listed
+from isotrope.sources.array import check_shape
 from isotrope.sources.block import Block
-from isotrope.sources.dense import check_shape
-from isotrope.sources.source import Held, RowFunction, Source, Summary
+from isotrope.sources.source import InMemory, Reduced, RowFunction, Source
 
 # Summaries merged by one task: more would hold more d x d matrices on one worker, fewer would add rounds.
 _FAN_IN = 4
@@ -35,23 +35,23 @@ _NARROW = 256
 _FETCHED_SHARE = 1 / 16
 
 
-class Chunks(Source):
+class DaskSource(Source):
     """Lazy chunks of rows. ``hold`` opens one on a worker, and ``lengths`` are NaN where unknown."""
 
     rereading = _REREADING
 
-    def __init__(self, chunks: list[Any], lengths: list[float], layout: Layout, hold: Callable[[Any], Block]) -> None:
-        self.chunks, self.lengths, self.layout, self.hold = chunks, lengths, layout, hold
+    def __init__(self, chunks: list[Any], lengths: list[float], schema: Schema, hold: Callable[[Any], Block]) -> None:
+        self.chunks, self.lengths, self.schema, self.hold = chunks, lengths, schema, hold
         self.n_rows = None if np.isnan(lengths).any() else int(sum(lengths))
-        self.guessed_length = max(1, _CHUNK_CELLS // layout.width)
+        self.guessed_length = max(1, _CHUNK_CELLS // schema.width)
 
-    @pool.cached_job
+    @threads.cached_job
     def estimated_rows(self) -> int:
         """Count the rows if they may be fewer than the columns. Only a fit asks, so transforms stay lazy."""
-        if self.n_rows is None and self.layout.width > _NARROW:
+        if self.n_rows is None and self.schema.width > _NARROW:
             counts = list(map(dask.delayed(len), self.chunks))
             (first,) = _computed(counts[:1])
-            if first >= self.layout.width:
+            if first >= self.schema.width:
                 self.guessed_length = first
             else:
                 self.lengths = [first, *_computed(counts[1:])]
@@ -62,7 +62,7 @@ class Chunks(Source):
         return np.nan_to_num(self.lengths, nan=self.guessed_length)
 
     @classmethod
-    def of(cls, x: Any, hold: Callable[[Any], Held]) -> Chunks:
+    def of(cls, x: Any, hold: Callable[[Any], InMemory]) -> DaskSource:
         if isinstance(x, dask.array.Array):
             check_shape(x.shape)
             x = x.rechunk({1: -1}) if len(x.chunks[1]) > 1 else x
@@ -71,24 +71,24 @@ class Chunks(Source):
         else:
             chunks, empty, columns = x.to_delayed(), x._meta, list(getattr(x, "columns", ()))
             lengths = [np.nan] * len(chunks)
-        return cls(list(chunks), list(lengths), hold(empty).layout, partial(_block_of, hold, columns))
+        return cls(list(chunks), list(lengths), hold(empty).schema, partial(_block_of, hold, columns))
 
     def _tasks(self, work: Callable[[Block], Any]) -> list[Any]:
         starts, rows, tasks = np.cumsum([0, *self.lengths]), int(self._likely_lengths().sum()), []
         for index, chunk in enumerate(self.chunks):
             start = None if np.isnan(starts[index]) else int(starts[index])
             weights = None if self.weights is None else self.weights[start : int(starts[index + 1])]
-            job = _Job(self.hold, self.carry, self.planner, self.layout.names, work, index, start, rows, weights)
+            job = _Job(self.hold, self.carry, self.planner, self.schema.names, work, index, start, rows, weights)
             tasks.append(dask.delayed(job.run, pure=False)(chunk))
         return tasks
 
     def blocks(self) -> Iterator[Block]:
         tasks, lengths = self._tasks(lambda block: block), self._likely_lengths()
-        batches = (lengths.cumsum() - lengths) * self.layout.width * 8 // (_FETCHED_SHARE * memory_bytes())
+        batches = (lengths.cumsum() - lengths) * self.schema.width * 8 // (_FETCHED_SHARE * memory_bytes())
         for batch in np.unique(batches):
             yield from _computed([tasks[index] for index in np.flatnonzero(batches == batch)])
 
-    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0, heavy: bool = False) -> Summary:
+    def reduce(self, summarise: Callable[[Block], Reduced], size: int = 0, heavy: bool = False) -> Reduced:
         return tree_total(self._tasks(summarise))
 
     def map(self, function: RowFunction, width: int, dtype: DType) -> Any:
@@ -121,10 +121,10 @@ class _Job:
             block = replace(block, numbers=range(self.start, self.start + len(block)))
         block = self.carry(block) if self.carry else block
         with block.arithmetic():
-            return pool.job(self.work, limit=1)(block)  # Dask already runs a task on every core.
+            return threads.job(self.work, limit=1)(block)  # Dask already runs a task on every core.
 
 
-def _block_of(hold: Callable[[Any], Held], columns: list[Any] | None, chunk: Any) -> Block:
+def _block_of(hold: Callable[[Any], InMemory], columns: list[Any] | None, chunk: Any) -> Block:
     """Open a chunk. Dask does not always check that a partition has the columns that its table declares."""
     if columns and (found := list(chunk.columns)) != columns:
         if odd := sorted(map(str, set(found) ^ set(columns))):
@@ -134,7 +134,7 @@ def _block_of(hold: Callable[[Any], Held], columns: list[Any] | None, chunk: Any
 
 
 def _computed(tasks: list[Any]) -> tuple[Any, ...]:
-    with pool.out_of_queue():
+    with threads.out_of_queue():
         return dask.compute(*tasks)
 
 

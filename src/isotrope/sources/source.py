@@ -11,28 +11,28 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from isotrope.compute import threads
+from isotrope.compute.device import Device
 from isotrope.compute.plan import FOR_A_PROGRAM, Costs
 from isotrope.core.arrays import DType, Matrix, Vector
 from isotrope.core.errors import InputError
-from isotrope.core.layout import Layout
 from isotrope.core.resources import require_room
-from isotrope.kernels import pool
+from isotrope.core.schema import Schema
 from isotrope.sources.block import Block, EmptyCell
-from isotrope.sources.device import Device
 
-Summary = TypeVar("Summary")
+Reduced = TypeVar("Reduced")
 # Writes the results for a block's rows into the array that it is given.
 RowFunction = Callable[[Block, Any], None]
 
 
-@pool.job
-def share(work: Callable[[slice], Summary], length: int, block: Block, threads: int | None) -> list[Summary]:
+@threads.job
+def share(work: Callable[[slice], Reduced], length: int, block: Block, n_threads: int | None) -> list[Reduced]:
     """Split ``length`` rows or columns of a block among at most so many threads, or for None leave that to BLAS."""
-    if threads is None:
+    if n_threads is None:
         with block.arithmetic():
             return [work(slice(0, length))]
-    with pool.single_threaded_blas():
-        return pool.run(work, pool.spans(length, min(threads, pool.thread_count())))
+    with threads.single_threaded_blas():
+        return threads.run(work, threads.spans(length, min(n_threads, threads.thread_count())))
 
 
 class Source:
@@ -40,7 +40,7 @@ class Source:
 
     Attributes
     ----------
-    layout : Layout
+    schema : Schema
     n_rows : int or None
         None while it is unknown.
     estimated_rows : int
@@ -60,7 +60,7 @@ class Source:
         The scatter that filling empty cells with their expected values has hidden.
     """
 
-    layout: Layout
+    schema: Schema
     n_rows: int | None = None
     estimated_rows: int = 0
     rereadable = True
@@ -88,7 +88,7 @@ class Source:
 
     def blocks(self) -> Iterator[Block]:
         """Yield the rows with all that a pass needs to know of them."""
-        start, names = 0, self.layout.names
+        start, names = 0, self.schema.names
         for block in self.read():
             weights = block.weights if self.weights is None else self.weights[start : start + len(block)]
             start += len(block)
@@ -96,15 +96,15 @@ class Source:
             block = replace(block, weights=weights, names=names, job_rows=job_rows, planner=self.planner)
             yield self.carry(block) if self.carry else block
 
-    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0, heavy: bool = False) -> Summary:
+    def reduce(self, summarise: Callable[[Block], Reduced], size: int = 0, heavy: bool = False) -> Reduced:
         """Add up the summaries of all the rows, in a fixed order.
 
         ``size`` is about how many numbers one holds. ``heavy`` says that a cell takes much more work than a product.
         """
         total: Any = None
         for block in self.blocks():
-            threads = self.planner.threads(block, size, size / block.width / 2, heavy)
-            for summary in self._shared(block, lambda part, _: summarise(part), threads):
+            n_threads = self.planner.threads(block, size, size / block.width / 2, heavy)
+            for summary in self._shared(block, lambda part, _: summarise(part), n_threads):
                 total = summary if total is None else total + summary
         if total is None:
             raise InputError("There are no rows (n_samples=0).")
@@ -124,11 +124,11 @@ class Source:
     def mapped(self, function: RowFunction, width: int) -> Iterator[Block]:
         """Yield the blocks with results in place of their values, and their IDs and labels as they were."""
         for block in self.blocks():
-            yield Block(self.results(block, function, width, self.layout.dtype), block.numbers, block.ids, block.labels)
+            yield Block(self.results(block, function, width, self.schema.dtype), block.numbers, block.ids, block.labels)
 
     def whole(self) -> Block:
         """Return all the rows as one block, for routes that cut them by column."""
-        require_room(self.estimated_rows * self.layout.width, "Holding these rows", "Ask for fewer components.")
+        require_room(self.estimated_rows * self.schema.width, "Holding these rows", "Ask for fewer components.")
         blocks = list(self.blocks())
         values = blocks[0].stacked(blocks)
         weights = None if blocks[0].weights is None else np.concatenate([block.weights for block in blocks])
@@ -139,37 +139,37 @@ class Source:
 
     def between_passes(self) -> AbstractContextManager[None]:
         """Return the BLAS limit for a job of several passes, whose threads should not find the cores taken."""
-        width = self.layout.width
-        return pool.quiet_blas(width) if self.planner.is_tall(self.estimated_rows, width) else nullcontext()
+        width = self.schema.width
+        return threads.quiet_blas(width) if self.planner.is_tall(self.estimated_rows, width) else nullcontext()
 
     def like(self, array: Any) -> Any:
         """Return a statistic as the kind of array that the input was."""
         return array
 
-    def _shared(self, block: Block, work: Callable[[Block, slice], Summary], threads: int | None) -> list[Summary]:
-        def on_rows(rows: slice) -> Summary:
+    def _shared(self, block: Block, work: Callable[[Block, slice], Reduced], n_threads: int | None) -> list[Reduced]:
+        def on_rows(rows: slice) -> Reduced:
             return work(block if rows.stop - rows.start == len(block) else block[rows], rows)
 
         try:
-            return share(on_rows, len(block), block, threads)
+            return share(on_rows, len(block), block, n_threads)
         except EmptyCell:
             if len(block) == self.n_rows:
                 block.check_finite(whole=True)
             raise
 
 
-class Held(Source):
+class InMemory(Source):
     """Rows that are all at hand as one block: an array, a memory map, a table, a sparse matrix or a tensor."""
 
-    def __init__(self, block: Block, layout: Layout) -> None:
-        self.block, self.layout = block, layout
+    def __init__(self, block: Block, schema: Schema) -> None:
+        self.block, self.schema = block, schema
         self.n_rows = self.estimated_rows = len(block)
         if block.job_rows:  # It comes from another source.
             self.planner = block.planner
 
     @classmethod
-    def of(cls, values: Any, layout: Layout | None = None, kind: type[Block] = Block) -> Held:
-        return Held(kind.of(values), layout or Layout.of(values.shape[1], values.dtype))
+    def of(cls, values: Any, schema: Schema | None = None, kind: type[Block] = Block) -> InMemory:
+        return InMemory(kind.of(values), schema or Schema.of(values.shape[1], values.dtype))
 
     def read(self) -> Iterator[Block]:
         yield self.block
@@ -185,9 +185,9 @@ class Prepared(Source):
     """Another source's rows, each bounded part put through a function on its way. See `Block.parts`."""
 
     def __init__(
-        self, inner: Source, prepare: Callable[[Block], Block], layout: Layout | None = None, on_device: bool = False
+        self, inner: Source, prepare: Callable[[Block], Block], schema: Schema | None = None, on_device: bool = False
     ) -> None:
-        self.inner, self.layout, self.device = inner, layout or inner.layout, inner.device
+        self.inner, self.schema, self.device = inner, schema or inner.schema, inner.device
         self.planner = inner.planner
         self.prepared_parts = partial(_prepared_parts, prepare, on_device)
         self.estimated_rows, self.rereadable, self.rereading = inner.estimated_rows, inner.rereadable, inner.rereading
@@ -195,7 +195,7 @@ class Prepared(Source):
     def read(self) -> Iterator[Block]:
         return (part for block in self.inner.blocks() for part in self.prepared_parts(block))
 
-    def reduce(self, summarise: Callable[[Block], Summary], size: int = 0, heavy: bool = False) -> Summary:
+    def reduce(self, summarise: Callable[[Block], Reduced], size: int = 0, heavy: bool = False) -> Reduced:
         return self.inner.reduce(partial(_summarise_parts, self.prepared_parts, summarise), size, heavy=True)
 
     def like(self, array: Any) -> Any:
@@ -203,13 +203,13 @@ class Prepared(Source):
 
 
 def _prepared_parts(prepare: Callable[[Block], Block], on_device: bool, block: Block) -> Iterator[Block]:
-    for _, part in block.parts(on_device):
+    for _, part in block.sub_blocks(on_device):
         with part.arithmetic():
             prepared = prepare(part)
         yield prepared
 
 
 def _summarise_parts(
-    parts_of: Callable[[Block], Iterator[Block]], summarise: Callable[[Block], Summary], block: Block
-) -> Summary:
+    parts_of: Callable[[Block], Iterator[Block]], summarise: Callable[[Block], Reduced], block: Block
+) -> Reduced:
     return reduce(operator.add, map(summarise, parts_of(block)))

@@ -1,4 +1,4 @@
-"""SciPy sparse matrices. Filled columns are centred like dense ones; the others keep their zeros."""
+"""SciPy sparse matrices. Dense columns are centred like dense ones; the others keep their zeros."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from isotrope.compute.plan import Split, Storage, compiles
 from isotrope.core.arrays import Array, DType, Vector
-from isotrope.sources.block import Block, Thin
+from isotrope.sources.array import check_shape, real_array
+from isotrope.sources.block import Block, SparseColumns
 from isotrope.sources.buffers import Buffers, frozen
-from isotrope.sources.dense import check_shape, real_array
 from isotrope.sources.integers import has_wide_integers
 
 # Entries whose columns are counted at a time, which bounds the memory that it takes.
@@ -100,8 +100,8 @@ class _SciPyEntries:
     def add_transposed_product(self, right: Array, out: Array) -> None:
         out += self.rows.T @ right
 
-    def add_sums(self, lead: Array, sums: Vector, squares: Vector) -> None:
-        sums += self.rows.T @ lead
+    def add_sums(self, sqrt_weights: Array, sums: Vector, squares: Vector) -> None:
+        sums += self.rows.T @ sqrt_weights
         squares += np.bincount(self.rows.indices, self.rows.data**2, len(squares))
 
     def scale_rows(self, factors: Array) -> None:
@@ -136,7 +136,7 @@ class SparseBlock(Block):
             weight += np.bincount(part.indices, self.weights[rows].repeat(np.diff(part.indptr)), self.width)
         return np.maximum(density, weight / (self.count or 1))
 
-    def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, Thin]:
+    def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, SparseColumns]:
         if not split.compiled:
             part = self.values[rows].stored()
             dense = np.empty((part.shape[0], 0), buffers.dtype)
@@ -144,7 +144,7 @@ class SparseBlock(Block):
                 dense, part = buffers.less(part[:, split.dense].toarray(), origin[split.dense]), part[:, split.sparse]
             return dense, _SciPyEntries(part.astype(buffers.dtype, copy=False))
 
-        from isotrope.kernels.thin import Entries, split_sparse
+        from isotrope.compute.kernels.sparse import Entries, split_sparse
 
         matrix, indptr = self.values.matrix.rows, self.values[rows].indptr
         stored = slice(indptr[0], indptr[-1])
@@ -157,16 +157,16 @@ class SparseBlock(Block):
             starts = (indptr - indptr[0]).astype(np.uint64)
             columns = matrix.indices[stored].view(np.uint32)
             return np.empty((len(starts) - 1, 0), data.dtype), Entries(starts, columns, data)
-        dense, thin = buffers.for_split(len(indptr) - 1, len(split.dense), len(data))
+        dense, sparse = buffers.for_split(len(indptr) - 1, len(split.dense), len(data))
         indices, at = frozen(matrix.indices[stored]), origin[split.dense].astype(np.float64)
-        split_sparse(indptr - indptr[0], indices, frozen(data), split.places, at, dense, *thin)
+        split_sparse(indptr - indptr[0], indices, frozen(data), split.places, at, dense, *sparse)
         if has_wide_integers(self.dtype, origin):  # The loop rounded them to float64 before it subtracted.
             dense = buffers.less(self.values[rows].stored()[:, split.dense].toarray(), at)
-        return dense, Entries(*thin)
+        return dense, Entries(*sparse)
 
-    def check_finite(self, whole: bool = False, gaps_allowed: bool = False) -> None:
+    def check_finite(self, whole: bool = False, missing_allowed: bool = False) -> None:
         indptr = self.values.indptr
         bad = np.flatnonzero(~np.isfinite(self.values.matrix.rows.data[indptr[0] : indptr[-1]]))
         if len(bad):
             row = int(indptr.searchsorted(indptr[0] + bad[0], side="right")) - 1
-            Block.check_finite(self[row:], gaps_allowed=gaps_allowed)
+            Block.check_finite(self[row:], missing_allowed=missing_allowed)

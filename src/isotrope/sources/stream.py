@@ -7,11 +7,11 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from isotrope.compute.threads import out_of_queue
 from isotrope.core.arrays import DType
 from isotrope.core.errors import InputError
-from isotrope.kernels.pool import out_of_queue
 from isotrope.sources.block import Block
-from isotrope.sources.source import Held, RowFunction, Source
+from isotrope.sources.source import InMemory, RowFunction, Source
 
 
 def _fetched(items: Iterable[Any]) -> Iterator[Any]:
@@ -31,19 +31,19 @@ class Stream(Source):
 
     rereadable = False
 
-    def __init__(self, items: Iterable[Any], hold: Callable[[Any], Held]) -> None:
+    def __init__(self, items: Iterable[Any], hold: Callable[[Any], InMemory]) -> None:
         self.sources = map(hold, _fetched(items))
         first = next(self.sources, None)
         if first is None:
             raise InputError("The iterator gave no blocks (n_samples=0). It may have been used up already.")
-        self.layout, self.device, self.first = first.layout, first.device, [first]
+        self.schema, self.device, self.first = first.schema, first.device, [first]
 
-    def _held(self) -> Iterator[Held]:
+    def _held(self) -> Iterator[InMemory]:
         if not self.first:
             raise InputError("An iterator can be read only once, and this job has to read the rows again.")
         seen = 0
         for source in chain([self.first.pop()], self.sources):
-            self.layout = self.layout.join(source.layout, "the first block", seen, len(source.block))
+            self.schema = self.schema.join(source.schema, "the first block", seen, len(source.block))
             start, seen = seen, seen + len(source.block)
             source.block = replace(source.block, numbers=range(start, seen))
             source.n_rows, source.carry, source.planner = None, self.carry, self.planner

@@ -9,8 +9,8 @@ import narwhals as nw
 import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, DType
-from isotrope.core.layout import Layout, Name, quoted, unit_roundoff
-from isotrope.sources.dense import Masked, NotNumeric, SideBySide, check_shape
+from isotrope.core.schema import Name, Schema, quoted, unit_roundoff
+from isotrope.sources.array import Masked, NotNumeric, SideBySide, check_shape
 from isotrope.sources.integers import DOUBLE_DOUBLE, common_dtype, is_double_double, passes_float64
 from isotrope.sources.source import Source
 
@@ -19,7 +19,7 @@ _SMALL_TABLE = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TableRows:
     frame: nw.DataFrame[Any]
     dtype: DType
 
@@ -27,10 +27,10 @@ class Table:
     def shape(self) -> tuple[int, int]:
         return self.frame.shape
 
-    def __getitem__(self, index: Any) -> Table:
+    def __getitem__(self, index: Any) -> TableRows:
         if isinstance(index, slice) and index.step is not None:
             index = np.arange(*index.indices(len(self.frame)))  # Arrow has no slices with a step.
-        return Table(self.frame[index], self.dtype)
+        return TableRows(self.frame[index], self.dtype)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         if is_double_double(self.dtype) or not len(self.frame):
@@ -49,7 +49,7 @@ def names_of(columns: Any) -> tuple[Name, ...]:
     return tuple(int(name) if isinstance(name, int | np.integer) else str(name) for name in columns)
 
 
-def open_table(x: Any) -> tuple[Any, Layout]:
+def open_table(x: Any) -> tuple[Any, Schema]:
     """Return a table's values, as a block holds them, and its layout."""
     check_shape(tuple(x.shape))
     if nw.dependencies.is_pandas_dataframe(x):
@@ -74,23 +74,23 @@ def open_table(x: Any) -> tuple[Any, Layout]:
             casts += [] if large else [column.cast(nw.Float64)]
         wide = wide or large
     dtype = common_dtype(dtypes, wide)
-    table = Table(frame.with_columns(casts) if casts else frame, dtype)
+    table = TableRows(frame.with_columns(casts) if casts else frame, dtype)
     small = len(frame) * len(dtypes) <= _SMALL_TABLE * Source.planner.few_cells
-    return np.asarray(table) if small else table, _layout(frame.columns, dtypes, dtype)
+    return np.asarray(table) if small else table, _schema(frame.columns, dtypes, dtype)
 
 
-def _layout(columns: Any, dtypes: list[DType], common: DType) -> Layout:
-    layout = Layout.of(len(dtypes), common, names_of(columns))
-    return layout if len(set(dtypes)) == 1 else replace(layout, roundoff=np.array(list(map(unit_roundoff, dtypes))))
+def _schema(columns: Any, dtypes: list[DType], common: DType) -> Schema:
+    schema = Schema.of(len(dtypes), common, names_of(columns))
+    return schema if len(set(dtypes)) == 1 else replace(schema, roundoff=np.array(list(map(unit_roundoff, dtypes))))
 
 
-def _plain_pandas(frame: Any, dtypes: list[DType]) -> tuple[Any, Layout]:
+def _plain_pandas(frame: Any, dtypes: list[DType]) -> tuple[Any, Schema]:
     """Reach the arrays behind a pandas table, which is far quicker than slicing the table itself."""
     if len(set(dtypes)) == 1 and (frame.size <= _SMALL_TABLE * Source.planner.few_cells or _is_one_array(frame)):
-        return frame.to_numpy(), _layout(frame.columns, dtypes, dtypes[0])
+        return frame.to_numpy(), _schema(frame.columns, dtypes, dtypes[0])
     vectors = [column.to_numpy() for _, column in frame.items()]
     dtype = common_dtype(dtypes, any(map(passes_float64, vectors, dtypes)))
-    return SideBySide(vectors, dtype), _layout(frame.columns, dtypes, dtype)
+    return SideBySide(vectors, dtype), _schema(frame.columns, dtypes, dtype)
 
 
 def _is_one_array(frame: Any) -> bool:

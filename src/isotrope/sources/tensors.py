@@ -14,20 +14,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from isotrope.compute.device import Device, is_tensor, library, to_host
 from isotrope.compute.plan import Split, Storage, compiles
 from isotrope.core.arrays import FLOAT64, Array, DType
-from isotrope.core.layout import Layout
-from isotrope.sources.block import Block, Piece
+from isotrope.core.schema import Schema
+from isotrope.sources.array import check_shape, real_array
+from isotrope.sources.block import Block, Tile
 from isotrope.sources.buffers import Buffers
-from isotrope.sources.dense import check_shape, real_array
-from isotrope.sources.device import Device, is_tensor, library, to_host
 from isotrope.sources.integers import has_wide_integers
-from isotrope.sources.source import Held
+from isotrope.sources.source import InMemory
 
-# A GPU needs large pieces to be kept busy.
-_PIECE_BYTES = 2**28
-# Each part's summary is merged on the host, so rows that are on the device already go in parts of several pieces.
-_PIECES_A_PART = 4
+# A GPU needs large tiles to be kept busy.
+_TILE_BYTES = 2**28
+# Each part's summary is merged on the host, so rows that are on the device already go in parts of several tiles.
+_TILES_A_BLOCK = 4
 # A GPU may add a product's terms one after another, however many there are. ROUNDING holds for sums cut about as a
 # CPU's BLAS cuts them: into runs of this many rows, whose results are added in groups of this many.
 _RUN, _GROUP = 256, 64
@@ -54,10 +54,10 @@ class DeviceBlock(Block):
         portable = (compiles(stored) or stored in (np.float16, np.bool_)) and self.device.holds(stored)
         return self.device.put(values if is_tensor(values) else np.asarray(values)) if portable else self.read(rows)
 
-    def parts(self, on_device: bool = False) -> Iterator[tuple[slice, Block]]:
+    def sub_blocks(self, on_device: bool = False) -> Iterator[tuple[slice, Block]]:
         if not on_device or not len(self):
-            return super().parts()
-        step = self.step(self.dtype, 8 * self.width) * (_PIECES_A_PART if is_tensor(self.values) else 1)
+            return super().sub_blocks()
+        step = self.step(self.dtype, 8 * self.width) * (_TILES_A_BLOCK if is_tensor(self.values) else 1)
         return ((rows, self.holding(self.load(rows), rows)) for rows in self.steps(step))
 
     def stacked(self, blocks: Sequence[Block]) -> Any:
@@ -73,12 +73,12 @@ class DeviceBlock(Block):
     def tile_length(self, across: int, dtype: DType, least: int) -> int:
         if self.device.is_cpu or not self.device.holds(dtype):
             return super().tile_length(across, dtype, least)
-        length = max(1, _PIECE_BYTES // (max(across, 1) * max(dtype.itemsize, 4)))
+        length = max(1, _TILE_BYTES // (max(across, 1) * max(dtype.itemsize, 4)))
         return length - length % _RUN or length
 
-    def pieces(self, origin: Array, dtype: DType, step: int, split: Split | None = None) -> Iterator[Piece]:
+    def tiles(self, origin: Array, dtype: DType, step: int, split: Split | None = None) -> Iterator[Tile]:
         if not self.device.holds(dtype):
-            yield from super().pieces(origin, dtype, step)
+            yield from super().tiles(origin, dtype, step)
             return
         working = self.device.working_type(dtype)
         at = self.send(origin.astype(dtype)) if origin.any() else None
@@ -91,11 +91,11 @@ class DeviceBlock(Block):
                 else:
                     dense = self.send(Buffers(step, dtype).less(self.read(rows), origin))
                 if self.weights is None:
-                    lead = self._full((len(dense),), 1, working)
+                    sqrt_weights = self._full((len(dense),), 1, working)
                 else:
-                    lead = self.send(np.sqrt(self.weights[rows]).astype(dtype))
-                    dense = dense * lead[:, None]
-            yield Piece(rows, lead, dense)
+                    sqrt_weights = self.send(np.sqrt(self.weights[rows]).astype(dtype))
+                    dense = dense * sqrt_weights[:, None]
+            yield Tile(rows, sqrt_weights, dense)
 
     def arithmetic(self) -> AbstractContextManager[Any]:
         return self.device.arithmetic()
@@ -167,23 +167,23 @@ def on_device(block: Block, device: Device) -> DeviceBlock:
     return DeviceBlock(**{field.name: getattr(block, field.name) for field in fields(Block)}, device=device)
 
 
-class Tensors(Held):
+class Tensors(InMemory):
     """A tensor, whose results come back as tensors in the same place."""
 
     def __init__(self, tensor: Any, device: Device | None) -> None:
         check_shape(tuple(tensor.shape))
         tensor = tensor.detach() if hasattr(tensor, "detach") else tensor
         self.home = Device.of(tensor)
-        layout = Layout.of(tensor.shape[1], real_array(to_host(tensor[:0])).dtype)
+        schema = Schema.of(tensor.shape[1], real_array(to_host(tensor[:0])).dtype)
         block = Block.of(tensor)
         if "bfloat16" in str(tensor.dtype):
-            layout = replace(layout, roundoff=2.0**-8)
+            schema = replace(schema, roundoff=2.0**-8)
         elif device is None and self.home.is_cpu:
             # NumPy sees the same memory, and its route is the quicker one on a CPU.
-            super().__init__(replace(block, values=to_host(tensor)), layout)
+            super().__init__(replace(block, values=to_host(tensor)), schema)
             return
         self.device = device or self.home
-        super().__init__(on_device(block, self.device), layout)
+        super().__init__(on_device(block, self.device), schema)
 
     def map(self, *arguments: Any) -> Any:
         return self.like(super().map(*arguments))

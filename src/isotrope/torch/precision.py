@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from isotrope.kernels.torch_precision import true_float32
+from isotrope.compute.torch_precision import true_float32
 
 
 def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from isotrope.compute.torch_precision import true_float32
 from isotrope.core.errors import InputError
-from isotrope.kernels.torch_precision import true_float32
 from isotrope.torch import roots
 from isotrope.torch.grouping import centre, combine, count, products, total
 from isotrope.torch.precision import cast_like, widened

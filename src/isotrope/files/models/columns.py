@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from os import PathLike
 
 from isotrope.core.errors import InputError, option
-from isotrope.core.layout import listed
+from isotrope.core.schema import listed
 from isotrope.files.columns import distinct_names, folded
 from isotrope.files.dataset import Dataset, open_dataset
 from isotrope.files.options import ReadOptions

@@ -13,23 +13,23 @@ from typing import Any
 
 import numpy as np
 
-from isotrope import __version__
+from isotrope.core import __version__
 from isotrope.core.errors import InputError
 from isotrope.core.projection import Affine
-from isotrope.core.record import Damaged, Fields, Record, is_finite
+from isotrope.core.record import Damaged, Fields, SavedFields, is_finite
 from isotrope.files.models.archive import Archive, open_archive, write_archive
 from isotrope.files.models.migration import from_version_1
-from isotrope.methods.factors.analysis import Factors
-from isotrope.methods.ica.analysis import Sources
+from isotrope.methods.factors.analysis import FactorResult
+from isotrope.methods.ica.analysis import ICAResult
 from isotrope.methods.model import Model
-from isotrope.methods.pca import Components
-from isotrope.methods.whitening import Whitener
+from isotrope.methods.pca import PCAResult
+from isotrope.methods.whitening import WhiteningResult
 from isotrope.nn.state import BatchNormState
 
 FORMAT, VERSION = "isotrope-model", 2
 
 # The result that each value of "kind" stands for.
-RESULTS: dict[str, Any] = {result.kind: result for result in (Components, Whitener, Factors, Sources)}
+RESULTS: dict[str, Any] = {result.kind: result for result in (PCAResult, WhiteningResult, FactorResult, ICAResult)}
 _CODES = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 _DTYPES = {dtype.name: dtype for dtype in map(np.dtype, _CODES)}
 # The fields that hold values by name.
@@ -108,7 +108,7 @@ def _read_fields(path: str | PathLike[str], archive: Archive) -> Fields:
 @np.errstate(all="ignore")
 def _contents(values: Fields) -> Contents:
     """Build the model and try it, so that it fails now or not at all."""
-    record = Record(values)
+    record = SavedFields(values)
     kind, parameters = record.value("kind", str), record.value("parameters", dict)
     try:
         if kind == BatchNormState.kind:
@@ -119,9 +119,9 @@ def _contents(values: Fields) -> Contents:
         projection, width = model.result.projection, len(model.output_names)
     except InputError as error:
         raise Damaged(str(error).rstrip(".")) from None
-    if not (width and _maps(projection.forward, model.layout.width, width)):
+    if not (width and _maps(projection.forward, model.schema.width, width)):
         raise Damaged("it does not map its columns to finite scores")
-    if not _maps(projection.backward, width, model.layout.width):
+    if not _maps(projection.backward, width, model.schema.width):
         raise Damaged("it does not map its scores back to finite rows")
     return Contents(model, parameters)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope import __version__
+from isotrope.core import __version__
 from isotrope.core.errors import InputError, import_extra, option
 from isotrope.files.atomic import atomic
 from isotrope.methods.portable import Portable

@@ -12,7 +12,7 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError, option
-from isotrope.core.layout import listed
+from isotrope.core.schema import listed
 from isotrope.files.columns import EMPTY, distinct_names, numbers_rows, select
 from isotrope.files.lines import check_decoded
 from isotrope.files.options import ReadOptions

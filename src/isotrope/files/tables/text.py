@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, pairwise
 
+from isotrope.compute.workers import ahead
 from isotrope.core.arrays import FLOAT64
 from isotrope.core.errors import InputError, option
-from isotrope.files.ahead import ahead
 from isotrope.files.lines import HEAD_BYTES, LINE_END, Lines, count_lines, decode
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import MAX_LINE_BYTES, Reader

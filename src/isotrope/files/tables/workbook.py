@@ -12,9 +12,10 @@ import fastexcel
 import numpy as np
 import pyarrow as pa
 
+from isotrope.compute import threads
 from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError, option
-from isotrope.core.layout import listed
+from isotrope.core.schema import listed
 from isotrope.files.arrow import matrix
 from isotrope.files.columns import folded
 from isotrope.files.options import ReadOptions
@@ -23,7 +24,6 @@ from isotrope.files.stored import Stored
 from isotrope.files.tables.cells import Record
 from isotrope.files.tables.rows import HeldReader
 from isotrope.files.tables.table import Table
-from isotrope.kernels import pool
 
 # The address of a cell that has content. One that is merely formatted closes its own tag, and costs nothing.
 FILLED_CELL = re.compile(rb"""[<:]c\s[^<>]{0,200}?\br=["']([A-Za-z]{1,7})(\d{1,10})["'][^<>/]{0,200}>""")
@@ -76,7 +76,7 @@ def _sheet(content: bytes, name: str, kind: Any) -> fastexcel.ExcelSheet:
 
 def _load(content: bytes, name: str, hidden_too: bool) -> tuple[list[Record], set[int]]:
     """Return a sheet's records, and the columns in which it has fractions."""
-    sheet, exact = pool.run(partial(_sheet, content, name), ["string", "float"])
+    sheet, exact = threads.run(partial(_sheet, content, name), ["string", "float"])
     if not sheet.width or not (hidden_too or sheet.visible == "visible"):
         return [], set()
     texts, errors = sheet.to_arrow_with_errors()

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from isotrope.compute.threads import cached_job, quiet_blas
 from isotrope.core.arrays import FLOAT32, Array, Matrix, Vector
 from isotrope.core.errors import (
     InputError,
@@ -19,15 +20,14 @@ from isotrope.core.errors import (
     option,
     whole_number,
 )
-from isotrope.core.frame import Frame
-from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.options import check_declared, declare, declare_seed
 from isotrope.core.projection import Projection
-from isotrope.core.record import Fields, Record
+from isotrope.core.record import Fields, SavedFields
+from isotrope.core.schema import Schema
 from isotrope.core.spectrum import axis_signs
+from isotrope.core.standardization import Standardization
 from isotrope.core.summary import Summary
-from isotrope.kernels.pool import cached_job, quiet_blas
 from isotrope.methods.factors import observed as observe
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.extraction import EXTRACTIONS, Limits
@@ -76,7 +76,7 @@ class FactorMethod(FactorOptions):
         if not is_number(self.min_uniqueness) or not 1e-8 <= self.min_uniqueness < 1:
             raise InputError(f"{option('min_uniqueness')} must be from 1e-8 to below 1; got {self.min_uniqueness!r}.")
 
-    def fit(self, source: Source) -> Factors:
+    def fit(self, source: Source) -> FactorResult:
         self.check()
         if observe.looks_like_matrix(source):
             remedy = f"Pass {option('n_obs')}" if on_command_line() else "Call fit_covariance(matrix, n_obs)"
@@ -86,15 +86,15 @@ class FactorMethod(FactorOptions):
             )
         if self.correlation == "polychoric":
             return self._solve(observe.from_ratings(source))
-        wide = source.rereadable and source.estimated_rows < source.layout.width
+        wide = source.rereadable and source.estimated_rows < source.schema.width
         return self._solve(observe.from_wide_rows(source) if wide else observe.from_rows(source))
 
-    def _solve(self, observed: Observed) -> Factors:
+    def _solve(self, observed: Observed) -> FactorResult:
         import scipy.linalg  # noqa: F401  Its BLAS must be loaded before it can be limited.
 
-        frame, correlations, notes = observed.frame, observed.correlations, list(observed.notes)
+        standardization, correlations, notes = observed.standardization, observed.correlations, list(observed.notes)
         k = self._count(observed, notes)
-        varying = frame.squares > 0
+        varying = standardization.sum_of_squares > 0
         with quiet_blas(correlations.order):
             limits = Limits(self.min_uniqueness, self.tol, self.max_iter, self.n_starts, self.random_state)
             extraction = EXTRACTIONS[self.method](correlations, k, limits)
@@ -104,16 +104,18 @@ class FactorMethod(FactorOptions):
                 rotated = rotate(extraction.loadings, self.rotation, self.kaiser, self.n_starts, rng)
             pattern, factor_correlation = _in_order(rotated)
             weights = self._weights(correlations, pattern, factor_correlation, extraction.uniquenesses)
-            statistics = fit_statistics(correlations, frame.centre.count, extraction.loadings, extraction.uniquenesses)
+            statistics = fit_statistics(
+                correlations, standardization.centre.count, extraction.loadings, extraction.uniquenesses
+            )
 
         uniquenesses = _spread_out(extraction.uniquenesses, varying, 1.0)
         heywood = varying & limits.at_bound(uniquenesses)
         notes += doubts(self, observed, extraction, rotated, heywood)
         for note in notes:
             warnings.warn(note, IsotropeWarning, stacklevel=2)
-        return Factors(
+        return FactorResult(
             options=FactorMethod(**{field.name: getattr(self, field.name) for field in fields(FactorMethod)}),
-            frame=frame,
+            standardization=standardization,
             loadings=_spread_out(pattern, varying, 0.0),
             factor_correlation=factor_correlation,
             uniquenesses=uniquenesses,
@@ -133,7 +135,7 @@ class FactorMethod(FactorOptions):
                     f"{option('n_components', self.n_components)} is too many: only n_features={size} columns vary."
                 )
             return int(self.n_components)
-        thresholds = parallel_thresholds(observed.frame.centre.count, size, self.random_state)
+        thresholds = parallel_thresholds(observed.standardization.centre.count, size, self.random_state)
         if not (count := parallel_count(observed.correlations.eigenvalues, thresholds)):
             notes.append("Parallel analysis found no factor stronger than noise. One was fitted all the same.")
         return max(count, 1)
@@ -158,7 +160,7 @@ class MatrixFactorMethod(FactorMethod):
 
     n_obs: float = 0
 
-    def fit(self, source: Source) -> Factors:
+    def fit(self, source: Source) -> FactorResult:
         self.check()
         if self.correlation == "polychoric":
             raise InputError(f"{option('correlation', 'polychoric')} needs the rows, and a matrix was given.")
@@ -166,14 +168,14 @@ class MatrixFactorMethod(FactorMethod):
 
 
 @dataclass(frozen=True, eq=False)
-class Factors:
-    """The model R = loadings @ factor_correlation @ loadings.T + diag(uniquenesses), for the frame's correlations.
+class FactorResult:
+    """The model R = loadings @ factor_correlation @ loadings.T + diag(uniquenesses), for the correlations R.
 
     ``weights`` turn standardised rows into scores. ``notes`` are the warnings that the fit gave.
     """
 
     options: FactorMethod
-    frame: Frame
+    standardization: Standardization
     loadings: Matrix
     factor_correlation: Matrix
     uniquenesses: Vector
@@ -189,7 +191,7 @@ class Factors:
 
     def to_fields(self) -> Fields:
         return {
-            **self.frame.to_fields(),
+            **self.standardization.to_fields(),
             "loadings": self.loadings,
             "factor_correlation": self.factor_correlation,
             "uniquenesses": self.uniquenesses,
@@ -202,10 +204,10 @@ class Factors:
         }
 
     @classmethod
-    def from_record(cls, record: Record, layout: Layout) -> Factors:
+    def from_record(cls, record: SavedFields, schema: Schema) -> FactorResult:
         return cls(
             record.options(FactorMethod),
-            Frame.from_record(record, layout),
+            Standardization.from_record(record, schema),
             record.array("loadings", "d k"),
             record.array("factor_correlation", "k k"),
             record.array("uniquenesses", "d"),
@@ -219,16 +221,16 @@ class Factors:
 
     @property
     def centre(self) -> Centre:
-        return self.frame.centre
+        return self.standardization.centre
 
     @cached_job
     def projection(self) -> Projection:
-        return Projection(self.frame.map_in(self.weights), self.frame.map_out(self.loadings.T))
+        return Projection(self.standardization.map_in(self.weights), self.standardization.map_out(self.loadings.T))
 
     @property
-    def spreads(self) -> Vector:
+    def stds(self) -> Vector:
         """Each column's standard deviation."""
-        return np.sqrt(self.frame.squares / self.frame.degrees)
+        return np.sqrt(self.standardization.sum_of_squares / self.standardization.dof)
 
     @property
     def structure(self) -> Matrix:
@@ -245,7 +247,7 @@ class Factors:
 
     @property
     def shares(self) -> Vector:
-        return self.variances / np.count_nonzero(self.frame.squares)
+        return self.variances / np.count_nonzero(self.standardization.sum_of_squares)
 
     @cached_job
     def gaussian(self) -> Gaussian:
@@ -253,9 +255,11 @@ class Factors:
         noise = np.sqrt(self.uniquenesses)
         common = self.loadings @ np.linalg.cholesky(self.factor_correlation) / noise[:, None]
         _, values, axes = np.linalg.svd(common.T, full_matrices=False)
-        return Gaussian(replace(self.frame, scale=self.frame.scale * noise), axes, 1 + values**2, 1.0)
+        return Gaussian(
+            replace(self.standardization, scale=self.standardization.scale * noise), axes, 1 + values**2, 1.0
+        )
 
-    def output_names(self, layout: Layout) -> list[str]:
+    def output_names(self, schema: Schema) -> list[str]:
         return [f"F{number}" for number in range(1, len(self.factor_correlation) + 1)]
 
     def figures(self) -> dict[str, Any]:
@@ -263,8 +267,8 @@ class Factors:
         shares = {"explained_variance": self.variances, "explained_variance_ratio": self.shares}
         return {name: getattr(self, name) for name in names} | shares | asdict(self.statistics) | {"notes": self.notes}
 
-    def summary(self, layout: Layout) -> Summary:
-        return summarise(self, layout)
+    def summary(self, schema: Schema) -> Summary:
+        return summarise(self, schema)
 
 
 def _in_order(rotated: Rotated) -> tuple[Matrix, Matrix]:

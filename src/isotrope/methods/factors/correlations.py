@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from isotrope.compute import threads
 from isotrope.core.arrays import Array, Matrix, Vector
-from isotrope.kernels import pool
 
 # A column is a combination of the others, but for rounding, when they leave only this share of its variance.
 SINGULAR = 1e-11
@@ -83,18 +83,18 @@ class Correlations:
 
     order = size
 
-    @pool.cached_job
+    @threads.cached_job
     def eigenvalues(self) -> Array:
         return np.linalg.eigvalsh(self.matrix)[::-1]
 
-    @pool.cached_job
+    @threads.cached_job
     def _cholesky(self) -> Matrix | None:
         from scipy.linalg.lapack import dpotrf
 
         triangle, failed = dpotrf(self.matrix)
         return None if failed else triangle
 
-    @pool.cached_job
+    @threads.cached_job
     def inverse(self) -> Matrix | None:
         """None where the matrix is singular."""
         from scipy.linalg.lapack import dpotri
@@ -155,7 +155,7 @@ class WideCorrelations:
         """That of the matrices which are decomposed."""
         return len(self.root)
 
-    @pool.cached_job
+    @threads.cached_job
     def eigenvalues(self) -> Array:
         """Those of the root's product, which are all that parallel analysis of so few rows can judge."""
         return np.linalg.eigvalsh(self.root @ self.root.T)[::-1]
@@ -176,7 +176,7 @@ class WideCorrelations:
         """Return the leading eigenpairs of diag(scale) root.T root diag(scale) + diag(diagonal)."""
 
         def times(vectors: Matrix) -> Matrix:
-            image = pool.times(pool.times(vectors.T * scale, self.root.T), self.root) * scale
+            image = threads.times(threads.times(vectors.T * scale, self.root.T), self.root) * scale
             return (image + vectors.T * diagonal).T
 
         # A round takes two products with the root, so iteration pays only from twice the order.

@@ -9,15 +9,15 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector, column_squares
 from isotrope.core.errors import InputError, is_number, option
-from isotrope.core.frame import Frame
-from isotrope.core.layout import Layout, listed
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.resources import require_room
+from isotrope.core.schema import Schema, listed
+from isotrope.core.standardization import Standardization
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.polychoric import MOST_LEVELS, PairCounts, TooManyLevels, polychoric
 from isotrope.passes.moments import block_variances, moments_of
 from isotrope.sources.block import Block
-from isotrope.sources.source import Held, Prepared, Source
+from isotrope.sources.source import InMemory, Prepared, Source
 
 # A given matrix may be this far from symmetric, or from having correlations within 1: it may have been float32.
 _SLACK = 1e-5
@@ -33,34 +33,34 @@ _CORNER = 16
 class Observed:
     """The correlations of the columns that vary, and the frame that standardises all the columns."""
 
-    frame: Frame
+    standardization: Standardization
     correlations: Correlations | WideCorrelations
     notes: tuple[str, ...] = ()
 
 
 def from_rows(source: Source) -> Observed:
     moments = moments_of(source)
-    return _observed(_frame(source.layout, moments.centre, moments.squares), moments.correlation())
+    return _observed(_standardization(source.schema, moments.centre, moments.sum_of_squares), moments.correlation())
 
 
 def from_wide_rows(source: Source) -> Observed:
     """Never form a d x d matrix: the standardised rows are a root of it."""
     block = source.whole()
     require_room(2 * len(block) * block.width, "Factoring these rows", "Use fewer columns.")
-    held = Held(block, source.layout)
+    held = InMemory(block, source.schema)
     held.imputed_scatter = source.imputed_scatter
     moments = moments_of(held, diagonal=True)
-    frame, centre = _frame(source.layout, moments.centre, moments.squares), moments.centre
-    varying, root = frame.squares > 0, np.empty((len(block), block.width))
-    rest, lengths = centre.less(centre.mean), np.sqrt(np.where(varying, frame.squares, 1))
-    for piece in block.pieces(centre.mean, FLOAT64, block.step(FLOAT64, 1)):
-        centred = block.fetch(piece.dense) - np.outer(block.fetch(piece.lead), rest)
-        np.divide(centred, lengths, out=root[piece.rows])
+    standardization, centre = _standardization(source.schema, moments.centre, moments.sum_of_squares), moments.centre
+    varying, root = standardization.sum_of_squares > 0, np.empty((len(block), block.width))
+    rest, lengths = centre.less(centre.mean), np.sqrt(np.where(varying, standardization.sum_of_squares, 1))
+    for tile in block.tiles(centre.mean, FLOAT64, block.step(FLOAT64, 1)):
+        centred = block.fetch(tile.dense) - np.outer(block.fetch(tile.sqrt_weights), rest)
+        np.divide(centred, lengths, out=root[tile.rows])
     root = root if varying.all() else root[:, varying]
     hidden = np.zeros(root.shape[1]) if source.imputed_scatter is None else 1 - column_squares(root)
     if len(root) < root.shape[1]:
-        return Observed(frame, WideCorrelations(root, hidden))
-    return Observed(frame, Correlations(root.T @ root + np.diag(hidden)))
+        return Observed(standardization, WideCorrelations(root, hidden))
+    return Observed(standardization, Correlations(root.T @ root + np.diag(hidden)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,38 +78,38 @@ class _Ratings:
 
 def from_ratings(source: Source) -> Observed:
     try:
-        ratings = Prepared(source, lambda block: block).reduce(_Ratings.of, (MOST_LEVELS * source.layout.width) ** 2)
+        ratings = Prepared(source, lambda block: block).reduce(_Ratings.of, (MOST_LEVELS * source.schema.width) ** 2)
     except TooManyLevels as error:
         raise InputError(
-            f"Column {column_names(source.layout, error.args)} has more than {MOST_LEVELS} different values, so it is "
+            f"Column {column_names(source.schema, error.args)} has more than {MOST_LEVELS} different values, so it is "
             f"not a rating scale. Leave it out, or use {option('correlation', 'pearson')}."
         ) from None
-    frame = _frame(source.layout, ratings.moments.centre, ratings.moments.squares)
-    return _smoothed(_observed(frame, polychoric(ratings.pairs)))
+    standardization = _standardization(source.schema, ratings.moments.centre, ratings.moments.sum_of_squares)
+    return _smoothed(_observed(standardization, polychoric(ratings.pairs)))
 
 
 def from_matrix(source: Source, n_obs: float) -> Observed:
     """Read the source's rows as a covariance or correlation matrix. The mean is taken to be zero."""
     if not is_number(n_obs) or not 2 <= n_obs < np.inf:
         raise InputError(f"{option('n_obs')} must be the number of rows behind the matrix, 2 or more; got {n_obs!r}.")
-    block, layout = source.whole(), Layout.of(source.layout.width, FLOAT64, source.layout.names)
-    if len(block) != layout.width:
-        raise InputError(f"A covariance matrix is square, and this one is {len(block):,} x {layout.width:,}.")
+    block, schema = source.whole(), Schema.of(source.schema.width, FLOAT64, source.schema.names)
+    if len(block) != schema.width:
+        raise InputError(f"A covariance matrix is square, and this one is {len(block):,} x {schema.width:,}.")
     if not np.isfinite(matrix := block.read().real.astype(FLOAT64)).all():
-        _refuse(layout, ~np.isfinite(matrix), "is empty or infinite")
+        _refuse(schema, ~np.isfinite(matrix), "is empty or infinite")
     variances = matrix.diagonal()
-    _refuse(layout, np.diag(variances < 0), "is a negative variance")
+    _refuse(schema, np.diag(variances < 0), "is a negative variance")
     units = np.outer(np.sqrt(variances), np.sqrt(variances))
-    _refuse(layout, np.abs(matrix - matrix.T) > _SLACK * units, "differs from its mirror image")
-    _refuse(layout, np.abs(matrix) > (1 + _SLACK) * units, "gives a correlation beyond 1")
-    zero = np.zeros(layout.width)
-    frame = _frame(layout, Centre(n_obs, zero, zero, round(n_obs)), variances * (n_obs - 1))
-    return _smoothed(_observed(frame, (matrix + matrix.T) / np.where(units > 0, 2 * units, 1)))
+    _refuse(schema, np.abs(matrix - matrix.T) > _SLACK * units, "differs from its mirror image")
+    _refuse(schema, np.abs(matrix) > (1 + _SLACK) * units, "gives a correlation beyond 1")
+    zero = np.zeros(schema.width)
+    standardization = _standardization(schema, Centre(n_obs, zero, zero, round(n_obs)), variances * (n_obs - 1))
+    return _smoothed(_observed(standardization, (matrix + matrix.T) / np.where(units > 0, 2 * units, 1)))
 
 
 def looks_like_matrix(source: Source) -> bool:
     """Say whether rows are as many as their columns, and symmetric as a matrix of covariances is."""
-    width = source.layout.width
+    width = source.schema.width
     # The length of a long text file is only estimated.
     may_be_square = source.n_rows == width or (source.n_rows is None and source.estimated_rows <= 2 * width)
     if not source.rereadable or not may_be_square or width < 2:
@@ -127,32 +127,32 @@ def _starts_symmetric(rows: Array) -> bool:
     corner = rows[:size, :size].real.astype(FLOAT64)
     if not np.isfinite(corner).all() or (corner.diagonal() < 0).any():
         return False
-    spreads = np.sqrt(corner.diagonal())
-    return bool((np.abs(corner - corner.T) <= _SLACK * np.outer(spreads, spreads)).all())
+    stds = np.sqrt(corner.diagonal())
+    return bool((np.abs(corner - corner.T) <= _SLACK * np.outer(stds, stds)).all())
 
 
-def _refuse(layout: Layout, faulty: Array, fault: str) -> None:
+def _refuse(schema: Schema, faulty: Array, fault: str) -> None:
     if faulty.any():
-        row, column = (column_names(layout, [index]) for index in np.argwhere(faulty)[0])
+        row, column = (column_names(schema, [index]) for index in np.argwhere(faulty)[0])
         raise InputError(f"This is not a covariance matrix: the entry for {row} and {column} {fault}.")
 
 
-def _frame(layout: Layout, centre: Centre, squares: Vector) -> Frame:
+def _standardization(schema: Schema, centre: Centre, squares: Vector) -> Standardization:
     if centre.rows > 1 and 0 < centre.count < _LEAST_WEIGHT:
         raise InputError(
             f"The weights add up to {centre.count:g}, and count as that many rows: too few for factor analysis. "
             f"For weights that are shares, multiply them by {centre.rows / centre.count:g}, "
             f"so that they add up to the number of rows."
         )
-    frame = Frame.of(layout, centre, squares, center=True, scale=True, ddof=1)
+    standardization = Standardization.of(schema, centre, squares, center=True, scale=True, ddof=1)
     if (varying := np.count_nonzero(squares)) < 2:
         raise InputError(f"Factor analysis needs 2 or more columns that vary; got n_features={varying}.")
-    return frame
+    return standardization
 
 
-def _observed(frame: Frame, matrix: Matrix) -> Observed:
-    varying = frame.squares > 0
-    return Observed(frame, Correlations(matrix[np.ix_(varying, varying)]))
+def _observed(standardization: Standardization, matrix: Matrix) -> Observed:
+    varying = standardization.sum_of_squares > 0
+    return Observed(standardization, Correlations(matrix[np.ix_(varying, varying)]))
 
 
 def _smoothed(observed: Observed) -> Observed:
@@ -167,5 +167,5 @@ def _smoothed(observed: Observed) -> Observed:
     return replace(observed, correlations=Correlations(root @ root.T), notes=(note,))
 
 
-def column_names(layout: Layout, columns: Iterable[int]) -> str:
-    return listed([int(column) if layout.names is None else layout.names[column] for column in columns])
+def column_names(schema: Schema, columns: Iterable[int]) -> str:
+    return listed([int(column) if schema.names is None else schema.names[column] for column in columns])

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from isotrope.compute.threads import spans
 from isotrope.core.arrays import Array, Matrix, Vector
-from isotrope.kernels.pool import spans
 
 # A loss to minimise, and its gradient, for loadings whose last two axes are variables and factors.
 Criterion: TypeAlias = Callable[[Array], tuple[Array, Array]]

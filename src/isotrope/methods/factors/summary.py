@@ -9,15 +9,15 @@ import numpy as np
 
 from isotrope.core.arrays import Array, Matrix
 from isotrope.core.errors import option
-from isotrope.core.layout import Layout
-from isotrope.core.summary import Summary, Table, variance_table
+from isotrope.core.schema import Schema
+from isotrope.core.summary import Summary, TextTable, variance_table
 from isotrope.methods.factors.extraction import Extraction
 from isotrope.methods.factors.fit_statistics import FitStatistics, degrees_of_freedom
 from isotrope.methods.factors.observed import Observed, column_names
 from isotrope.methods.factors.rotation import Rotated
 
 if TYPE_CHECKING:
-    from isotrope.methods.factors.analysis import FactorMethod, Factors
+    from isotrope.methods.factors.analysis import FactorMethod, FactorResult
 
 # Loadings are what a reader came for, so a summary shows those of even a long questionnaire.
 _COLUMNS_SHOWN, _FACTORS_SHOWN = 120, 12
@@ -27,9 +27,9 @@ def doubts(
     options: FactorMethod, observed: Observed, extraction: Extraction, rotated: Rotated, heywood: Array
 ) -> list[str]:
     """Return what a reader should be warned of."""
-    layout, (d, k), notes = observed.frame.layout, extraction.loadings.shape, []
-    if len(constant := np.flatnonzero(observed.frame.squares == 0)):
-        notes.append(f"Left out constant column(s) {column_names(layout, constant)}: their loadings are 0.")
+    schema, (d, k), notes = observed.standardization.schema, extraction.loadings.shape, []
+    if len(constant := np.flatnonzero(observed.standardization.sum_of_squares == 0)):
+        notes.append(f"Left out constant column(s) {column_names(schema, constant)}: their loadings are 0.")
     if (dof := degrees_of_freedom(d, k)) < 0:
         most = sum(degrees_of_freedom(d, fewer) >= 0 for fewer in range(1, k))
         notes.append(
@@ -38,7 +38,7 @@ def doubts(
         )
     if heywood.any():
         notes.append(
-            f"Heywood case: the uniqueness of column(s) {column_names(layout, np.flatnonzero(heywood))} is at its "
+            f"Heywood case: the uniqueness of column(s) {column_names(schema, np.flatnonzero(heywood))} is at its "
             f"bound, {option('min_uniqueness', options.min_uniqueness)}. There may be too many factors or too few "
             "rows, or columns that repeat one another."
         )
@@ -61,8 +61,8 @@ def doubts(
     return notes
 
 
-def summarise(found: Factors, layout: Layout) -> Summary:
-    options, names = found.options, found.output_names(layout)
+def summarise(found: FactorResult, schema: Schema) -> Summary:
+    options, names = found.options, found.output_names(schema)
     how = [options.method, options.rotation or "unrotated", *["polychoric"] * (options.correlation == "polychoric")]
     chosen = ", chosen by parallel analysis," if options.n_components in (None, "parallel") else ""
     facts = [f"{len(names)} factor(s){chosen} explain {found.shares.sum():.2%} of the standardised variance."]
@@ -70,20 +70,20 @@ def summarise(found: Factors, layout: Layout) -> Summary:
 
     tables = [variance_table(names, found.variances, found.shares, ".3f")]
     shown, oblique = names[:_FACTORS_SHOWN], np.triu(found.factor_correlation, 1).any()
-    if layout.width <= _COLUMNS_SHOWN:
+    if schema.width <= _COLUMNS_SHOWN:
         cells = np.column_stack([found.loadings[:, : len(shown)], found.communalities, found.uniquenesses])
         title = "Pattern loadings" if oblique else "Loadings"
-        tables.append(_table(title, layout.labels, [*shown, "communality", "uniqueness"], cells))
+        tables.append(_table(title, schema.labels, [*shown, "communality", "uniqueness"], cells))
     if oblique:
         cells = found.factor_correlation[: len(shown), : len(shown)]
         tables.append(_table("Factor correlations", shown, shown, cells))
-    shape = f"{found.centre.rows:,} x {layout.width:,} -> {len(names):,}"
+    shape = f"{found.centre.rows:,} x {schema.width:,} -> {len(names):,}"
     return Summary(f"Factor analysis ({', '.join(how)}): {shape}", facts, tables)
 
 
-def _table(title: str, labels: list[str], header: list[str], cells: Matrix) -> Table:
+def _table(title: str, labels: list[str], header: list[str], cells: Matrix) -> TextTable:
     rows = [[label, *(f"{value:z.3f}" for value in row)] for label, row in zip(labels, cells, strict=True)]
-    return Table(title, ["", *header], rows)
+    return TextTable(title, ["", *header], rows)
 
 
 def _fit_facts(fit: FitStatistics) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from isotrope.compute.threads import cached_job, quiet_blas
 from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Vector
 from isotrope.core.errors import (
     InputError,
@@ -19,15 +20,14 @@ from isotrope.core.errors import (
     option,
     whole_number,
 )
-from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.options import check_declared, declare, declare_ddof, declare_seed
 from isotrope.core.projection import SCORING_OFFSET, Affine, Projection, split_mean
-from isotrope.core.record import Fields, Record
+from isotrope.core.record import Fields, SavedFields
+from isotrope.core.schema import Schema
 from isotrope.core.spectrum import Spectrum, axis_signs
 from isotrope.core.summary import Summary
-from isotrope.core.truncation import Cut
-from isotrope.kernels.pool import cached_job, quiet_blas
+from isotrope.core.truncation import Truncation
 from isotrope.methods.ica.densities import DENSITIES, CompiledLogCosh, Density
 from isotrope.methods.ica.objectives import Orthogonal, Unconstrained
 from isotrope.methods.ica.optimisers import Descent, fastica, nearest_rotation, picard
@@ -86,44 +86,48 @@ class ICAMethod(ICAOptions):
         check_amount("tol", self.tol)
         whole_number("max_iter", self.max_iter)
 
-    def fit(self, source: Source) -> Sources:
+    def fit(self, source: Source) -> ICAResult:
         self.check()
         if not source.rereadable:
             raise InputError(
                 "ICA reads the rows many times, and an iterator can be read only once. Pass an array or files."
             )
-        with quiet_blas(source.layout.width):
+        with quiet_blas(source.schema.width):
             spectrum, notes = self._principal_axes(source)
         with quiet_blas(len(spectrum.values)):
             return self._separate(source, spectrum, notes)
 
-    def _separate(self, source: Source, spectrum: Spectrum, notes: list[str]) -> Sources:
-        frame, real = spectrum.frame, ~spectrum.null
-        spreads, axes = spectrum.values[real] / np.sqrt(frame.centre.count), spectrum.axes[real]
-        stretch = np.sqrt(frame.centre.count / frame.degrees)
+    def _separate(self, source: Source, spectrum: Spectrum, notes: list[str]) -> ICAResult:
+        standardization, real = spectrum.standardization, ~spectrum.null
+        stds, axes = spectrum.values[real] / np.sqrt(standardization.centre.count), spectrum.axes[real]
+        stretch = np.sqrt(standardization.centre.count / standardization.dof)
         exclude = None if self.exclude is None else _checked_components(self.exclude, len(axes))
 
-        density, dtype = self._arithmetic(frame.centre.rows * len(axes))
-        white = whitened(source, frame.map_in(axes.T / spreads), frame.centre.rows, dtype)
-        rows = WhiteRows(white, frame.centre.count, density)
-        descent = self._unmix(rows, frame.centre.rows)
+        density, dtype = self._arithmetic(standardization.centre.rows * len(axes))
+        white = whitened(source, standardization.map_in(axes.T / stds), standardization.centre.rows, dtype)
+        rows = WhiteRows(white, standardization.centre.count, density)
+        descent = self._unmix(rows, standardization.centre.rows)
         unmixing = descent.unmixing / np.linalg.norm(descent.unmixing, axis=1, keepdims=True)
         skewness, kurtosis = rows.shapes(unmixing)
         gaussian = looks_gaussian(rows, unmixing, skewness, kurtosis)
 
-        units = 1.0 if frame.scale is None else frame.scale
-        components = unmixing / spreads @ axes / units / stretch
-        mixing = (np.linalg.inv(unmixing).T * spreads @ axes * units * stretch).T
-        shares = np.sum((mixing / stretch) ** 2, axis=0) * frame.centre.count / frame.squares.sum()
+        units = 1.0 if standardization.scale is None else standardization.scale
+        components = unmixing / stds @ axes / units / stretch
+        mixing = (np.linalg.inv(unmixing).T * stds @ axes * units * stretch).T
+        shares = (
+            np.sum((mixing / stretch) ** 2, axis=0)
+            * standardization.centre.count
+            / standardization.sum_of_squares.sum()
+        )
         order = np.lexsort((-kurtosis, -shares.round(_TIE_DECIMALS)))
         signs = axis_signs(mixing.T[order], FLOAT32)
         notes += doubts(self, descent, gaussian[order])
         for note in notes:
             warnings.warn(note, IsotropeWarning, stacklevel=2)
-        return Sources(
+        return ICAResult(
             options=replace(self, exclude=exclude),
-            centre=frame.centre,
-            squares=frame.squares,
+            centre=standardization.centre,
+            sum_of_squares=standardization.sum_of_squares,
             components=components[order] * signs[:, None],
             mixing=mixing[:, order] * signs,
             shares=shares[order],
@@ -137,17 +141,21 @@ class ICAMethod(ICAOptions):
         )
 
     def _principal_axes(self, source: Source) -> tuple[Spectrum, list[str]]:
-        cut, width = Cut.of(self.n_components), source.layout.width
+        truncation, width = Truncation.of(self.n_components), source.schema.width
         # Where nothing is left out, scaling cannot change the sources, and it keeps units from costing digits.
-        scale = self.scale or self.n_components is None or cut.count == width
-        spectrum, _ = solve(source, Request(cut, scale=scale, ddof=self.ddof, invert=True, seed=self.random_state))
+        scale = self.scale or self.n_components is None or truncation.count == width
+        spectrum, _ = solve(
+            source, Request(truncation, scale=scale, ddof=self.ddof, invert=True, seed=self.random_state)
+        )
         if (faint := spectrum.negligible).any():  # A source in small units is a source all the same.
             rank = None if spectrum.rank is None else spectrum.rank + int(faint.sum())
             spectrum = replace(spectrum, null=spectrum.null & ~faint, rank=rank)
         spectrum = without_rounding(spectrum, source)
         if not (found := np.count_nonzero(~spectrum.null)):
-            raise InputError(f"No column varies (n_samples={spectrum.frame.centre.rows}), so there are no sources.")
-        if cut.share or found == (cut.count or width):
+            raise InputError(
+                f"No column varies (n_samples={spectrum.standardization.centre.rows}), so there are no sources."
+            )
+        if truncation.share or found == (truncation.count or width):
             return spectrum, []
         note = f"The {width:,} columns have rank {found:,}, so there are {found:,} source(s)."
         return spectrum, [note + " Some columns are constant or follow from others, or the rows are too few."]
@@ -160,7 +168,7 @@ class ICAMethod(ICAOptions):
         return CompiledLogCosh() if self.fun == "logcosh" and cells >= _COMPILED_CELLS else density, FLOAT32
 
     def _unmix(self, rows: WhiteRows, n_rows: int) -> Descent:
-        k = rows.source.layout.width
+        k = rows.source.schema.width
         unmixing = nearest_rotation(np.random.default_rng(self.random_state).standard_normal((k, k)))
         size = min(max(_SAMPLE_ROWS, _SAMPLE_ROWS_EACH * k), _SAMPLE_CELLS // k)
         sample = sample_of(rows, size / n_rows) if size <= _SAMPLE_SHARE * n_rows else None
@@ -183,7 +191,7 @@ def _checked_components(components: Any, count: int) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class Sources:
+class ICAResult:
     """The sources are ``(x - mean) @ components.T``, and the columns of ``mixing`` are what each adds to a row.
 
     Where the options exclude some, the projection gives the rows without those, in place of the sources.
@@ -192,7 +200,7 @@ class Sources:
 
     options: ICAMethod
     centre: Centre
-    squares: Vector
+    sum_of_squares: Vector
     components: Matrix
     mixing: Matrix
     shares: Vector
@@ -209,7 +217,7 @@ class Sources:
 
     def to_fields(self) -> Fields:
         return self.centre.to_fields() | {
-            "sum_of_squares": self.squares,
+            "sum_of_squares": self.sum_of_squares,
             "components": self.components,
             "mixing": self.mixing,
             "explained_variance_ratio": self.shares,
@@ -223,7 +231,7 @@ class Sources:
         }
 
     @classmethod
-    def from_record(cls, record: Record, layout: Layout) -> Sources:
+    def from_record(cls, record: SavedFields, schema: Schema) -> ICAResult:
         return cls(
             record.options(ICAMethod),
             Centre.from_record(record),
@@ -244,24 +252,24 @@ class Sources:
     def converged(self) -> bool:
         return self.gradient_norm <= self.options.tol
 
-    def excluding(self, components: Any) -> Sources:
+    def excluding(self, components: Any) -> ICAResult:
         return replace(self, options=replace(self.options, exclude=_checked_components(components, len(self.shares))))
 
     @cached_job
     def projection(self) -> Projection:
         if self.options.exclude is None:
-            forward = Affine.centring(self.centre, self.squares, self.components.T)
+            forward = Affine.centring(self.centre, self.sum_of_squares, self.components.T)
             return Projection(forward, Affine.restoring(self.centre.mean, self.mixing.T))
         # Subtracting, rather than rebuilding from the others, keeps whatever lies outside the sources.
         ones, zeros, chosen = np.ones(len(self.mixing)), np.zeros(len(self.mixing)), list(self.options.exclude)
         nothing = (zeros[:, None], zeros[None, :])
         unmix, subtract = (self.components[chosen].T, -self.mixing.T[chosen]) if chosen else nothing
-        origin, rest = split_mean(self.centre, self.squares, SCORING_OFFSET)
+        origin, rest = split_mean(self.centre, self.sum_of_squares, SCORING_OFFSET)
         forward = Affine(origin, (unmix, subtract), origin - rest @ unmix @ subtract, ones)
         return Projection(forward, Affine(zeros, nothing, zeros, ones))
 
-    def output_names(self, layout: Layout) -> list[str]:
-        return self.names if self.options.exclude is None else layout.labels
+    def output_names(self, schema: Schema) -> list[str]:
+        return self.names if self.options.exclude is None else schema.labels
 
     @property
     def names(self) -> list[str]:
@@ -286,5 +294,5 @@ class Sources:
             "exclude": self.options.exclude,
         }
 
-    def summary(self, layout: Layout) -> Summary:
-        return summarise(self, layout)
+    def summary(self, schema: Schema) -> Summary:
+        return summarise(self, schema)

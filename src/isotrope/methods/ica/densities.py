@@ -9,8 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
+from isotrope.compute.device import is_tensor, library
 from isotrope.core.arrays import Array
-from isotrope.sources.device import is_tensor, library
 
 
 class Density(Protocol):
@@ -42,7 +42,7 @@ class CompiledLogCosh(LogCosh):
     def derivatives(self, y: Array) -> tuple[Array, Array]:
         if is_tensor(y):
             return super().derivatives(y)
-        from isotrope.kernels.ica import tanh_and_slope
+        from isotrope.compute.kernels.ica import tanh_and_slope
 
         score, slope = np.empty((2, *y.shape), y.dtype)
         tanh_and_slope(y.ravel(), score.ravel(), slope.ravel())

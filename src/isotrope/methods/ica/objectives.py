@@ -10,8 +10,8 @@ from typing import Protocol
 
 import numpy as np
 
+from isotrope.compute.threads import cached_job
 from isotrope.core.arrays import Matrix, Vector
-from isotrope.kernels.pool import cached_job
 from isotrope.methods.ica.sums import ScoreSums, WhiteRows
 
 # A pair of near-Gaussian components is almost flat, and Newton's step along it would be wild.

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, Vector
-from isotrope.core.layout import unit_roundoff
+from isotrope.core.schema import unit_roundoff
 from isotrope.core.spectrum import Spectrum
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
@@ -33,14 +33,14 @@ _SAMPLE_ROWS = 2048
 
 def without_rounding(spectrum: Spectrum, source: Source) -> Spectrum:
     """Mark as null the axes along which the rows vary no more than rounding to their visible precision would."""
-    frame = spectrum.frame
-    std = np.sqrt(frame.squares / frame.centre.count)
-    axes = spectrum.axes if frame.scale is None else spectrum.axes / frame.scale
+    standardization = spectrum.standardization
+    std = np.sqrt(standardization.sum_of_squares / standardization.centre.count)
+    axes = spectrum.axes if standardization.scale is None else spectrum.axes / standardization.scale
     # Noise has singular values up to this many times their average.
-    spread = 1 + np.sqrt(len(std) / frame.centre.rows)
+    spread = 1 + np.sqrt(len(std) / standardization.centre.rows)
 
     def along_axes(errors: Vector) -> Vector:
-        return np.linalg.norm(axes * errors, axis=1) * np.sqrt(frame.centre.count)
+        return np.linalg.norm(axes * errors, axis=1) * np.sqrt(standardization.centre.count)
 
     if not (spectrum.values <= _MOST * spread * along_axes(_COARSEST * std))[~spectrum.null].any():
         return spectrum

@@ -8,12 +8,12 @@ import numpy as np
 
 from isotrope.core.arrays import Array
 from isotrope.core.errors import option
-from isotrope.core.layout import Layout
-from isotrope.core.summary import Summary, Table
+from isotrope.core.schema import Schema
+from isotrope.core.summary import Summary, TextTable
 from isotrope.methods.ica.optimisers import Descent
 
 if TYPE_CHECKING:
-    from isotrope.methods.ica.analysis import ICAMethod, Sources
+    from isotrope.methods.ica.analysis import ICAMethod, ICAResult
 
 # A reader picks the sources to remove from the summary, so it lists all those of a dense EEG cap.
 _SOURCES_SHOWN = 256
@@ -43,7 +43,7 @@ def doubts(options: ICAMethod, descent: Descent, looking_gaussian: Array) -> lis
     return notes
 
 
-def summarise(found: Sources, layout: Layout) -> Summary:
+def summarise(found: ICAResult, schema: Schema) -> Summary:
     options, facts = found.options, list(found.notes)
     if found.converged:
         facts.insert(0, f"Converged: the gradient norm on all the rows is {found.gradient_norm:.2g}.")
@@ -56,7 +56,7 @@ def summarise(found: Sources, layout: Layout) -> Summary:
         [name, f"{found.shares[at]:.2%}", f"{found.skewness[at]:z.2f}", f"{found.kurtosis[at]:z.2f}", str(shapes[at])]
         for at, name in enumerate(found.names)
     ]
-    table = Table if len(rows) <= _SOURCES_SHOWN else Table.shortened
-    shape = f"{found.centre.rows:,} x {layout.width:,} -> {len(rows):,}"
+    table = TextTable if len(rows) <= _SOURCES_SHOWN else TextTable.shortened
+    shape = f"{found.centre.rows:,} x {schema.width:,} -> {len(rows):,}"
     header = ["", "share", "skewness", "excess kurtosis", "looks"]
     return Summary(f"ICA ({options.method}, {options.fun}): {shape}", facts, [table("Sources", header, rows)])

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from isotrope.compute.device import library
 from isotrope.core.arrays import Array, Matrix, Vector
 from isotrope.methods.ica.densities import Density
 from isotrope.sources.block import Block
-from isotrope.sources.device import library
 from isotrope.sources.source import Source
 
 # Cells in a tile: its arrays stay in cache, and the calls on them are long enough to keep two threads apart.
@@ -21,19 +21,19 @@ TILE_CELLS = 2**16
 SHORTEST_TILE = 512
 # With few components the cache would allow sums long enough to lose digits in float32.
 LONGEST_TILE = 4096
-# On a device a tile is a share of a piece, since a density makes several arrays of its size.
-_TILES_A_PIECE = 2
+# On a device a tile is a share of a tile, since a density makes several arrays of its size.
+_ICA_TILES_A_TILE = 2
 
 
 def _tiles(block: Block, unmixing: Matrix) -> Iterator[tuple[Any, Any]]:
     """Yield the sources of a few rows at a time, one component a row, and those rows' weights."""
     dtype = block.dtype
     step = min(max(TILE_CELLS // len(unmixing), SHORTEST_TILE), LONGEST_TILE)
-    step = step if block.on_host else max(step, block.step(dtype, step) // _TILES_A_PIECE)
+    step = step if block.on_host else max(step, block.step(dtype, step) // _ICA_TILES_A_TILE)
     sent = block.send(unmixing.astype(dtype))
-    for piece in replace(block, weights=None).pieces(np.zeros(block.width, dtype), dtype, step):
-        weights = piece.lead if block.weights is None else block.send(block.weights[piece.rows].astype(dtype))
-        yield sent @ piece.dense.T, weights
+    for tile in replace(block, weights=None).tiles(np.zeros(block.width, dtype), dtype, step):
+        weights = tile.sqrt_weights if block.weights is None else block.send(block.weights[tile.rows].astype(dtype))
+        yield sent @ tile.dense.T, weights
 
 
 @dataclass(frozen=True, eq=False)

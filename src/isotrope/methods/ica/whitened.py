@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import GOLDEN, DType
-from isotrope.core.layout import Layout
 from isotrope.core.projection import Affine
-from isotrope.inputs import hold
+from isotrope.core.schema import Schema
 from isotrope.methods.ica.sums import WhiteRows
 from isotrope.passes.products import apply
 from isotrope.sources.block import Block
-from isotrope.sources.source import Held, Prepared, Source, share
-from isotrope.sources.tensors import on_device
+from isotrope.sources.source import InMemory, Prepared, Source, share
+from isotrope.sources.tensors import Tensors, on_device
 
 # Whitened rows up to this size are kept in memory. With the sample, that stays within a fit's 64 MB.
 HELD_BYTES = 40 * 2**20
@@ -42,12 +41,12 @@ def whitened(source: Source, whitening: Affine, n_rows: int, dtype: DType) -> So
         with tempfile.TemporaryFile() as file:  # The map keeps the nameless file alive, and then frees it.
             return _stored(source, whitening, np.asarray(np.memmap(file, dtype, "w+", shape=shape)))
     return Prepared(
-        source, partial(_whitened_block, whitening, dtype), Layout.of(whitening.width, dtype), on_device=True
+        source, partial(_whitened_block, whitening, dtype), Schema.of(whitening.width, dtype), on_device=True
     )
 
 
 def _write(whitening: Affine, block: Block, out: Any, rows: slice = slice(None)) -> None:
-    for span, part in block[rows].parts(on_device=True):
+    for span, part in block[rows].sub_blocks(on_device=True):
         apply(whitening, replace(part, weights=None), out[rows][span])
 
 
@@ -64,7 +63,7 @@ def _stored(source: Source, whitening: Affine, out: Any) -> Source:
         share(write, len(block), block, block.planner.threads(block, 0, whitening.width))
         start += len(block)
         weights += [] if block.weights is None else [block.weights]
-    stored = hold(out)
+    stored = InMemory.of(out) if isinstance(out, np.ndarray) else Tensors(out, None)
     stored.carry = partial(on_device, device=source.device) if source.device else None
     stored.weights = np.concatenate(weights) if weights else None
     return stored
@@ -88,6 +87,6 @@ def sample_of(rows: WhiteRows, chance: float) -> WhiteRows | None:
     if squares[0] <= LEAST_SAMPLE_VARIANCE * count:
         return None
     again = axes * np.sqrt(count / squares) @ axes.T
-    sample = Held.of(values @ again.astype(values.dtype))
+    sample = InMemory.of(values @ again.astype(values.dtype))
     sample.weights = weights
     return replace(rows, source=sample, count=count)

@@ -6,14 +6,23 @@ from contextlib import nullcontext
 
 import numpy as np
 
+from isotrope.compute.device import Device
 from isotrope.compute.plan import Planner
+from isotrope.compute.threads import quiet_blas, single_threaded_blas, times
 from isotrope.core.arrays import Matrix, Vector
-from isotrope.kernels.pool import quiet_blas, single_threaded_blas, times
-from isotrope.solvers.effort import PASS_OVERHEAD, block_size, step_size, upkeep, usual_passes
 from isotrope.solvers.estimate import Request
-from isotrope.solvers.lanczos import MARGIN, Ritz, Search
-from isotrope.solvers.shares import FIRST_GUESS, likely_count
-from isotrope.sources.device import Device
+from isotrope.solvers.lanczos import (
+    FIRST_GUESS,
+    MARGIN,
+    PASS_OVERHEAD,
+    BlockLanczos,
+    Ritz,
+    block_size,
+    likely_count,
+    orthogonalization_cost,
+    step_size,
+    usual_passes,
+)
 
 # How far LAPACK's eigenvalues may be off, as a share of the largest.
 _LAPACK_ERROR = 16 * float(np.finfo(float).eps)
@@ -36,10 +45,10 @@ def lapack_cost(order: int, count: int) -> float:
 def pass_cost(order: int, count: int) -> float:
     """Estimate one pass of iteration on the matrix. Both costs are in float32 multiply-adds."""
     step = step_size(count)
-    return (step + PASS_OVERHEAD) * _ITERATION_COST * order**2 + upkeep(count, step, order)
+    return (step + PASS_OVERHEAD) * _ITERATION_COST * order**2 + orthogonalization_cost(count, step, order)
 
 
-def eigenpairs(matrix: Matrix, noise: Vector, count: int, rtol: float, request: Request) -> Ritz:
+def eigenpairs(matrix: Matrix, rounding_error: Vector, count: int, rtol: float, request: Request) -> Ritz:
     """Return at least ``count`` leading pairs. Entry (i, j) may be off by ``sqrt(noise[i] * noise[j])``."""
     values, vectors, errors = (
         _on_device(matrix, count, request.planner.device)
@@ -47,7 +56,7 @@ def eigenpairs(matrix: Matrix, noise: Vector, count: int, rtol: float, request: 
         or (*_by_lapack(matrix, count, request.planner), 0.0)
     )
     largest = values[0] if len(values) else 0.0
-    return Ritz(values, vectors, (vectors * vectors).dot(noise) + (errors + _LAPACK_ERROR * largest))
+    return Ritz(values, vectors, (vectors * vectors).dot(rounding_error) + (errors + _LAPACK_ERROR * largest))
 
 
 def count_for_share(matrix: Matrix, share: float, rtol: float, seed: int) -> int:
@@ -81,7 +90,7 @@ def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | 
     order = len(matrix)
     if not (passes := _affordable_passes(order, count, rtol)):
         return None
-    search = Search(
+    lanczos = BlockLanczos(
         lambda rows: times(rows, matrix),
         _ITERATION_COST * order**2,
         # A tenth of the allowance goes on the iteration, and the rest is left for the matrix's own rounding.
@@ -91,7 +100,7 @@ def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | 
         unit=matrix.trace() or 1.0,
     )
     with single_threaded_blas():
-        found = search.from_random(_start(order, count, seed), count)
+        found = lanczos.from_random(_start(order, count, seed), count)
     return found and found.first(count)
 
 

@@ -1,6 +1,6 @@
 """Shares compiled work among threads, for jobs that take less time than waking a thread does.
 
-Helpers run on the pool, outside the GIL, and watch a board for a moment after each job. The caller posts a round of
+Helpers run on the threads, outside the GIL, and watch a board for a moment after each job. The caller posts a round of
 tasks and starts on it at once. It does every task that no helper has claimed, so a late helper delays nobody.
 
 A round is a row of integers: the number of tasks, then the addresses of the steps that each task takes, padded with
@@ -19,10 +19,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from isotrope.compute import threads
+from isotrope.compute.kernels.batch_norm_intrinsics import add, call, read, swap
+from isotrope.compute.kernels.jit import compile_for, kernel
 from isotrope.core.arrays import Array
-from isotrope.kernels import pool
-from isotrope.kernels.batch_norm_intrinsics import add, call, read, swap
-from isotrope.kernels.jit import compile_for, kernel
 
 # Looks at the board before a helper leaves: well under a millisecond, but enough to span the Python between calls.
 PATIENCE = 1000
@@ -118,7 +118,7 @@ class Team:
     def disband(self) -> None:
         self.board = np.zeros(_CLAIMS + SHARES, np.int64)
         self.board[_PAUSE] = ctypes.cast(_YIELD, ctypes.c_void_p).value or 0
-        self.helpers: dict[int, pool.Task[None]] = {}
+        self.helpers: dict[int, threads.Task[None]] = {}
         self.allowed, self.next_roll_call, self.last_job = 1, 0.0, 0.0
 
     def muster(self, wanted: int, values: int) -> int:
@@ -127,7 +127,7 @@ class Team:
         worth_waking = values >= LARGE_JOB or now - self.last_job < values * BUSY
         self.last_job = now
         if worth_waking and now > self.next_roll_call:
-            self.allowed = pool.thread_count()
+            self.allowed = threads.thread_count()
             for seat in range(1, min(wanted, self.allowed)):
                 if seat not in self.helpers or self.helpers[seat].done():
                     self._send(seat)
@@ -138,7 +138,7 @@ class Team:
         if not self.helpers:
             # The caller compiles: a fork while a helper held Numba's lock would leave the child stuck.
             compile_for(_help, (types.int64[::1], types.int64))
-        self.helpers[seat] = pool.submit(lambda seat: _help(self.board, seat), seat)
+        self.helpers[seat] = threads.submit(lambda seat: _help(self.board, seat), seat)
 
 
 team = Team()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from isotrope.compute.kernels.jit import kernel
 from isotrope.core.arrays import Array
-from isotrope.kernels.jit import kernel
 
 
 @kernel

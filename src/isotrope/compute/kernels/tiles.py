@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from isotrope.compute.kernels.jit import inner
+from isotrope.compute.kernels.lanes import add_scaled, lane_count, load, prefetch, store
 from isotrope.core.arrays import Array
-from isotrope.kernels.jit import inner
-from isotrope.kernels.lanes import add_scaled, lane_count, load, prefetch, store
 
 
 def _tiles(units: int) -> Any:

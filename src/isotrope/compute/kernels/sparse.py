@@ -1,6 +1,6 @@
 """Loops over mostly-zero ("thin") columns, which skip the zeros that BLAS would multiply.
 
-A piece of rows is split into a dense matrix of its filled columns, and the thin ones in compressed-row form:
+A tile of rows is split into a dense matrix of its dense columns, and the sparse ones in compressed-row form:
 row i's entries are ``entries[starts[i]:starts[i + 1]]``, in ``columns`` of the same range.
 """
 
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from isotrope.compute.kernels.jit import inner, kernel
+from isotrope.compute.kernels.lanes import WORD_BITS, add_scaled, lane_count, load, lowest_bit, nonzero_bits, store
 from isotrope.core.arrays import Array
-from isotrope.kernels.jit import inner, kernel
-from isotrope.kernels.lanes import WORD_BITS, add_scaled, lane_count, load, lowest_bit, nonzero_bits, store
 
 
 class Entries(NamedTuple):
@@ -26,8 +26,8 @@ class Entries(NamedTuple):
     def add_transposed_product(self, right: Array, out: Array) -> None:
         _add_transposed_product(*self, right, out)
 
-    def add_sums(self, lead: Array, sums: Array, squares: Array) -> None:
-        _add_sums(*self, lead, sums, squares)
+    def add_sums(self, sqrt_weights: Array, sums: Array, squares: Array) -> None:
+        _add_sums(*self, sqrt_weights, sums, squares)
 
     def add_pairs(self, out: Array) -> None:
         """Add the product of each two entries of a row to one of its two places in ``out``."""
@@ -40,7 +40,7 @@ class Entries(NamedTuple):
 @kernel
 def split_dense(
     rows: Array,
-    filled: Array,
+    dense_columns: Array,
     places: Array,
     masks: Array,
     origin: Array,
@@ -49,7 +49,7 @@ def split_dense(
     columns: Array,
     entries: Array,
 ) -> None:
-    """``masks`` marks the thin columns a word at a time. The last word ends with the row, so it may overlap."""
+    """``masks`` marks the sparse columns a word at a time. The last word ends with the row, so it may overlap."""
     used, one, width = np.uint64(0), np.uint64(1), rows.shape[1]
     by_word = rows.strides[1] == rows.itemsize and width >= WORD_BITS
     for i in range(rows.shape[0]):
@@ -68,13 +68,13 @@ def split_dense(
                 found &= found - one
                 used += one
         starts[i + 1] = used
-        for j in range(len(filled)):
-            out[j] = row[filled[j]] - origin[j]
+        for j in range(len(dense_columns)):
+            out[j] = row[dense_columns[j]] - origin[j]
 
 
-def thin_masks(thin: Array, width: int) -> Array:
-    words, masks = thin // WORD_BITS, np.zeros(-(-width // WORD_BITS), np.uint64)
-    bits = thin - np.clip(WORD_BITS * words, 0, max(width - WORD_BITS, 0))
+def sparse_masks(sparse_columns: Array, width: int) -> Array:
+    words, masks = sparse_columns // WORD_BITS, np.zeros(-(-width // WORD_BITS), np.uint64)
+    bits = sparse_columns - np.clip(WORD_BITS * words, 0, max(width - WORD_BITS, 0))
     np.bitwise_or.at(masks, words, np.uint64(1) << bits.astype(np.uint64))
     return masks
 
@@ -108,11 +108,11 @@ def split_sparse(
 
 
 @kernel
-def _add_sums(starts: Array, columns: Array, entries: Array, lead: Array, sums: Array, squares: Array) -> None:
-    for i in range(len(lead)):
+def _add_sums(starts: Array, columns: Array, entries: Array, sqrt_weights: Array, sums: Array, squares: Array) -> None:
+    for i in range(len(sqrt_weights)):
         for p in range(starts[i], starts[i + 1]):
             value = np.float64(entries[p])
-            sums[columns[p]] += value * lead[i]
+            sums[columns[p]] += value * sqrt_weights[i]
             squares[columns[p]] += value * value
 
 
@@ -192,18 +192,20 @@ def _add_product(starts: Array, columns: Array, entries: Array, right: Array, ou
 
 
 @kernel
-def assemble(filled: Array, thin: Array, dense: Array, cross: Array, pairs: Array, squares: Array, out: Array) -> None:
+def assemble(
+    dense_columns: Array, sparse_columns: Array, dense: Array, cross: Array, pairs: Array, squares: Array, out: Array
+) -> None:
     """Lay the sums of products out in the columns' own order."""
-    for i in range(len(filled)):
-        row = out[filled[i]]
-        for j in range(len(filled)):
-            row[filled[j]] = dense[i, j]
-        for j in range(len(thin)):
-            row[thin[j]] = cross[j, i]
-    for i in range(len(thin)):
-        row = out[thin[i]]
-        for j in range(len(filled)):
-            row[filled[j]] = cross[i, j]
-        for j in range(len(thin)):
-            row[thin[j]] = pairs[i, j] + pairs[j, i]
-        row[thin[i]] = squares[i]
+    for i in range(len(dense_columns)):
+        row = out[dense_columns[i]]
+        for j in range(len(dense_columns)):
+            row[dense_columns[j]] = dense[i, j]
+        for j in range(len(sparse_columns)):
+            row[sparse_columns[j]] = cross[j, i]
+    for i in range(len(sparse_columns)):
+        row = out[sparse_columns[i]]
+        for j in range(len(dense_columns)):
+            row[dense_columns[j]] = cross[i, j]
+        for j in range(len(sparse_columns)):
+            row[sparse_columns[j]] = pairs[i, j] + pairs[j, i]
+        row[sparse_columns[i]] = squares[i]

@@ -5,7 +5,7 @@ import threading
 import pytest
 import torch
 
-from isotrope.kernels.torch_precision import true_float32
+from isotrope.compute.torch_precision import true_float32
 from tests.torch_settings import DEVICES, REDUCED, reduced, settings
 
 CPU = torch.device("cpu")

@@ -11,8 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from isotrope import __version__
-from isotrope.core import arrays
+from isotrope.core import __version__, arrays
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

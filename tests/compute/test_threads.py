@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import isotrope as iso
+from isotrope.compute import threads, workers
 from isotrope.compute.plan import Planner
-from isotrope.kernels import pool, workers
 
 
 def python(code, **environment):
@@ -32,7 +32,7 @@ def limits():
 @pytest.fixture
 def two_threads(monkeypatch):
     """Give BLAS and the pool two threads, whatever the machine has."""
-    monkeypatch.setattr(pool._threads, "cores", 2)
+    monkeypatch.setattr(threads._threads, "cores", 2)
     iso.PCA()  # Loads SciPy's BLAS, so that the limit reaches it too.
     with threadpool_limits(2):
         yield
@@ -82,7 +82,7 @@ def test_one_cached_property_can_be_worked_out_in_two_threads_at_once():
     both_inside = threading.Barrier(2, timeout=60)
 
     class Owner:
-        @pool.cached_job
+        @threads.cached_job
         def place(self):
             return both_inside.wait()
 
@@ -98,7 +98,7 @@ def test_any_thread_can_limit_blas():
     def blas_limits():
         return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
-    held = pool.job(blas_limits, limit=1)
+    held = threads.job(blas_limits, limit=1)
     with ThreadPoolExecutor(1) as other:
         assert held() == other.submit(held).result() == {1}
     assert blas_limits() == {2}
@@ -113,7 +113,7 @@ def test_ctrl_c_at_any_call_in_the_pool_arrives_and_restores_the_limits(monkeypa
     def interrupt(frame, event, _):
         # Python looks for signals as a function starts, and after a call returns.
         nonlocal countdown
-        if event in ("call", "c_return") and frame.f_code.co_filename in (pool.__file__, workers.__file__):
+        if event in ("call", "c_return") and frame.f_code.co_filename in (threads.__file__, workers.__file__):
             countdown -= 1
             if not countdown:
                 raise KeyboardInterrupt
@@ -126,8 +126,8 @@ def test_ctrl_c_at_any_call_in_the_pool_arrives_and_restores_the_limits(monkeypa
                 scores = iso.PCA().fit_transform(rows)
         finally:
             sys.setprofile(None)
-        assert [blas.num_threads for blas in pool._blas_libraries()] == [2] * len(pool._blas_libraries())
-        assert not pool._threads.queue
+        assert [blas.num_threads for blas in threads._blas_libraries()] == [2] * len(threads._blas_libraries())
+        assert not threads._threads.queue
         if scores is not None:
             break
     assert countdown > 0
@@ -159,15 +159,15 @@ threading.Thread(target=late).start()
     + [("OMP_NUM_THREADS", unusable, 8) for unusable in ("", "0", "all", "99")],
 )
 def test_the_environment_limits_a_blas_that_has_no_controller(name, value, count, monkeypatch):
-    monkeypatch.setattr(pool, "_blas_libraries", list)
-    monkeypatch.setattr(pool._threads, "cores", 8)
+    monkeypatch.setattr(threads, "_blas_libraries", list)
+    monkeypatch.setattr(threads._threads, "cores", 8)
     monkeypatch.setattr(os, "environ", {name: value})
-    assert pool.thread_count() == count
+    assert threads.thread_count() == count
 
 
 def test_the_users_limit_is_honoured():
     with threadpool_limits(1):
-        assert pool.thread_count() == 1
+        assert threads.thread_count() == 1
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")

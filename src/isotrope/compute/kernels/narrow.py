@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from isotrope.compute.kernels.jit import inner, kernel
+from isotrope.compute.kernels.lanes import UNIT_BYTES, add_scaled, lane_count, load, store, strided
+from isotrope.compute.kernels.tiles import add_rows
 from isotrope.core.arrays import CACHE_LINE, Array, DType, aligned
-from isotrope.kernels.jit import inner, kernel
-from isotrope.kernels.lanes import UNIT_BYTES, add_scaled, lane_count, load, store, strided
-from isotrope.kernels.tiles import add_rows
 
 # Rows taken through both products together, so that the second finds them in cache.
 _ROWS_FUSED = 16

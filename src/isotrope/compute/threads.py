@@ -21,9 +21,9 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from isotrope.compute.workers import Task, Workers
 from isotrope.core.arrays import CACHED_CELLS, Matrix
 from isotrope.core.resources import cpu_limit
-from isotrope.kernels.workers import Task, Workers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

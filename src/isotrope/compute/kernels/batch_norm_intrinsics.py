@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from isotrope.kernels.lanes import intrinsic
+from isotrope.compute.kernels.lanes import intrinsic
 
 # Lanes in a tile: what keeps their numbers in the nearest cache, and on the stack.
 MOST_LANES = 1024

@@ -11,7 +11,7 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, DType, Vector, result_dtype
 from isotrope.core.errors import InputError
-from isotrope.core.record import Fields, Record
+from isotrope.core.record import Fields, SavedFields
 
 Name = str | int
 # More names than this, or longer ones, make a message hard to read.
@@ -36,7 +36,7 @@ def listed(names: Sequence[Name]) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Schema:
     """The columns of some data.
 
     Attributes
@@ -58,7 +58,7 @@ class Layout:
     image_shape: tuple[int, ...] | None = None
 
     @classmethod
-    def of(cls, width: int, stored: DType, names: tuple[Name, ...] | None = None) -> Layout:
+    def of(cls, width: int, stored: DType, names: tuple[Name, ...] | None = None) -> Schema:
         return cls(width, result_dtype(stored), unit_roundoff(stored), names)
 
     def to_fields(self) -> Fields:
@@ -71,7 +71,7 @@ class Layout:
         }
 
     @classmethod
-    def from_record(cls, record: Record) -> Layout:
+    def from_record(cls, record: SavedFields) -> Schema:
         width, dtype = record.length("n_features", "d"), record.value("dtype", np.dtype)
         names, image = record.items("feature_names", str | int, None), record.items("image_shape", int, None)
         record.require(dtype in (FLOAT32, FLOAT64), "dtype")
@@ -86,7 +86,7 @@ class Layout:
         """The columns' names as text, or x0, x1, ... where they have none."""
         return [f"x{column}" for column in range(self.width)] if self.names is None else list(map(str, self.names))
 
-    def check(self, other: Layout, owner: str = "the model") -> None:
+    def check(self, other: Schema, owner: str = "the model") -> None:
         """Refuse columns that are not these ones in this order."""
         if self.names is not None and other.names is not None and self.names != other.names:
             ours, theirs = set(self.names), set(other.names)
@@ -105,7 +105,7 @@ class Layout:
         if other.width != self.width:
             raise InputError(f"X has {other.width} features, but {owner} is expecting {self.width} features as input.")
 
-    def join(self, other: Layout, owner: str, count: float, other_count: float) -> Layout:
+    def join(self, other: Schema, owner: str, count: float, other_count: float) -> Schema:
         """Return the layout of these rows and the other's together. A side with no rows has no say in the precision."""
         self.check(other, owner)
         names = self.names or other.names

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 
+from isotrope.compute import threads
+from isotrope.compute.kernels import batch_norm_steps as steps
+from isotrope.compute.kernels.batch_norm_intrinsics import MOST_LANES, READS_HALVES
+from isotrope.compute.kernels.batch_norm_rows import CENTRE, CHECKSUM, GAP, OFFSET, SCALE, SUMS, TABLE_ROWS, VARIANCE
+from isotrope.compute.kernels.batch_norm_steps import PLAN, PLAN_TYPE
+from isotrope.compute.kernels.batch_norm_team import LARGE_JOB, STEPS, perform, team
+from isotrope.compute.kernels.jit import bare_kernel, compile_for
 from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, result_dtype
-from isotrope.kernels import batch_norm_steps as steps
-from isotrope.kernels import pool
-from isotrope.kernels.batch_norm_intrinsics import MOST_LANES, READS_HALVES
-from isotrope.kernels.batch_norm_rows import CENTRE, CHECKSUM, GAP, OFFSET, SCALE, SUMS, TABLE_ROWS, VARIANCE
-from isotrope.kernels.batch_norm_steps import PLAN, PLAN_TYPE
-from isotrope.kernels.batch_norm_team import LARGE_JOB, STEPS, perform, team
-from isotrope.kernels.jit import bare_kernel, compile_for
 
 # Values in a tile: enough to hide its set-up. Tiles are as wide as they can be, since memory is quickest read in order.
 TILE = 2**16
@@ -70,7 +70,7 @@ def copy(values: Array, out: Array) -> Array:
     if values.size < LARGE_JOB:
         np.copyto(out, values)
     else:
-        pool.run(lambda rows: np.copyto(out[rows], values[rows]), pool.spans(len(out), pool.thread_count()))
+        threads.run(lambda rows: np.copyto(out[rows], values[rows]), threads.spans(len(out), threads.thread_count()))
     return out
 
 

@@ -42,12 +42,12 @@ def singular_axes(factor: Matrix, limit: int, relative: bool) -> tuple[Vector, M
     return (values * (work[0] / work[1]))[:limit], (right if tall else left).T[:limit]
 
 
-def graded_pairs(scatter: Matrix, noise: Vector) -> Ritz:
-    """Return all the eigenpairs, through a root of the correlations. ``noise`` is as for `eigenpairs`."""
+def equilibrated_eigh(scatter: Matrix, rounding_error: Vector) -> Ritz:
+    """Return all the eigenpairs, through a root of the correlations. ``rounding_error`` is as for `eigenpairs`."""
     # A diagonal entry that has cancelled says nothing of its column's size. The rounding in its row still does.
-    lengths = np.sqrt(np.maximum(scatter.diagonal(), noise + np.finfo(float).tiny))
+    lengths = np.sqrt(np.maximum(scatter.diagonal(), rounding_error + np.finfo(float).tiny))
     sizes, vectors = np.linalg.eigh(scatter / lengths / lengths[:, None])
     values, axes = singular_axes(np.sqrt(np.maximum(sizes, 0))[:, None] * vectors.T * lengths, len(sizes), True)
     # Raising a negative eigenvalue to zero moves the correlations by as much.
     moved = ROUNDING[FLOAT64] * sizes[-1] + max(-sizes[0], 0)
-    return Ritz(values**2, axes, axes**2 @ (noise + moved * lengths**2))
+    return Ritz(values**2, axes, axes**2 @ (rounding_error + moved * lengths**2))

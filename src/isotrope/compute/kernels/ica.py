@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from isotrope.compute.kernels.jit import kernel
 from isotrope.core.arrays import Array
-from isotrope.kernels.jit import kernel
 
 # Here the fraction below reaches 1, and tanh of twice this is 1 in float32.
 _SATURATED = np.float32(4.97)

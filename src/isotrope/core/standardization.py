@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, Matrix, Vector
-from isotrope.core.layout import Layout
 from isotrope.core.moments import Centre
 from isotrope.core.projection import SCORING_OFFSET, Affine
-from isotrope.core.record import Fields, Record
+from isotrope.core.record import Fields, SavedFields
+from isotrope.core.schema import Schema
 
 # The accuracy contract: a singular value s is within rtol * s + atol * s_max.
 TOLERANCES = {FLOAT32: (1e-4, 1e-7), FLOAT64: (1e-8, 1e-13)}
@@ -28,47 +28,49 @@ _FLOAT32_ROUNDOFF = 2.0**-24
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class Standardization:
     """The rows less ``centre`` and divided by ``scale``.
 
     Attributes
     ----------
     centre : Centre
         The mean, or zero where the request is not to centre.
-    squares : ndarray of shape (d,)
+    sum_of_squares : ndarray of shape (d,)
         Each column's sum of squares about that centre, in the input's units.
     scale : ndarray of shape (d,) or None
-    degrees : float
+    dof : float
         The count less ddof: what turns a sum of squares into a variance.
     """
 
-    layout: Layout
+    schema: Schema
     centre: Centre
-    squares: Vector
+    sum_of_squares: Vector
     scale: Vector | None
-    degrees: float
+    dof: float
 
     @classmethod
-    def of(cls, layout: Layout, centre: Centre, squares: Vector, center: bool, scale: bool, ddof: float) -> Frame:
-        degrees = centre.degrees_of_freedom(ddof)
+    def of(
+        cls, schema: Schema, centre: Centre, squares: Vector, center: bool, scale: bool, ddof: float
+    ) -> Standardization:
+        dof = centre.degrees_of_freedom(ddof)
         if not center:
             squares = squares + centre.count * centre.mean**2
             centre = Centre(centre.count, np.zeros_like(squares), np.zeros_like(squares), centre.rows)
-        std = np.sqrt(np.where(squares > 0, squares / degrees, 1.0)) if scale else None
-        return cls(layout, centre.normalized(), squares, std, degrees)
+        std = np.sqrt(np.where(squares > 0, squares / dof, 1.0)) if scale else None
+        return cls(schema, centre.normalized(), squares, std, dof)
 
     def to_fields(self) -> Fields:
         return self.centre.to_fields() | {
             "scale": self.scale,
-            "sum_of_squares": self.squares,
-            "divisor": self.degrees,
-            "fitted_roundoff": self.layout.roundoff,
+            "sum_of_squares": self.sum_of_squares,
+            "divisor": self.dof,
+            "fitted_roundoff": self.schema.roundoff,
         }
 
     @classmethod
-    def from_record(cls, record: Record, layout: Layout) -> Frame:
+    def from_record(cls, record: SavedFields, schema: Schema) -> Standardization:
         return cls(
-            replace(layout, roundoff=record.number_or_vector("fitted_roundoff")),
+            replace(schema, roundoff=record.number_or_vector("fitted_roundoff")),
             Centre.from_record(record),
             record.array("sum_of_squares", "d"),
             record.array("scale", "d", None),
@@ -83,62 +85,64 @@ class Frame:
     @property
     def size(self) -> int:
         """The number of singular values."""
-        return min(max(self.centre.rows, min(self.height, _NULL_COPIES)), self.layout.width)
+        return min(max(self.centre.rows, min(self.height, _NULL_COPIES)), self.schema.width)
 
     @property
-    def scaled_squares(self) -> Vector:
-        return self.squares if self.scale is None else self.squares / self.scale**2
+    def scaled_sum_of_squares(self) -> Vector:
+        return self.sum_of_squares if self.scale is None else self.sum_of_squares / self.scale**2
 
     @cached_property
     def total(self) -> float:
         """The sum of all the squared singular values."""
-        return float(np.add.reduce(self.scaled_squares))
+        return float(np.add.reduce(self.scaled_sum_of_squares))
 
     @cached_property
     def is_graded(self) -> bool:
         """Whether the columns' lengths differ so much that errors must be measured against each one's own."""
-        squares = self.scaled_squares
+        squares = self.scaled_sum_of_squares
         return bool(squares.max() > _GRADED**2 * squares.min(initial=np.inf, where=squares > 0))
 
     @cached_property
-    def floor(self) -> Vector:
+    def rank_tolerance(self) -> Vector:
         """The largest singular value that rounding in each column could produce alone."""
-        roundoff, count = self.layout.roundoff, self.centre.count
-        spread = np.sqrt(self.squares / count)
+        roundoff, count = self.schema.roundoff, self.centre.count
+        std = np.sqrt(self.sum_of_squares / count)
         arithmetic = np.where(roundoff >= _FLOAT32_ROUNDOFF, _ARITHMETIC[FLOAT32], _ARITHMETIC[FLOAT64])
-        noise = roundoff * np.hypot(self.centre.mean, spread) + arithmetic * spread
-        noise *= (self.squares > 0) * math.sqrt(count) * (1 + math.sqrt(self.layout.width / self.height))
+        noise = roundoff * np.hypot(self.centre.mean, std) + arithmetic * std
+        noise *= (self.sum_of_squares > 0) * math.sqrt(count) * (1 + math.sqrt(self.schema.width / self.height))
         # Where rows and columns repeat, a decomposition's own errors repeat too, and add up instead of averaging out.
-        noise = np.maximum(noise, _ARITHMETIC[FLOAT64] * np.sqrt(self.squares * np.count_nonzero(self.squares)))
+        noise = np.maximum(
+            noise, _ARITHMETIC[FLOAT64] * np.sqrt(self.sum_of_squares * np.count_nonzero(self.sum_of_squares))
+        )
         return noise if self.scale is None else noise / self.scale
 
-    def clears_floor(self, value: float) -> bool:
+    def exceeds_rank_tolerance(self, value: float) -> bool:
         """Say, from a quick bound, that no axis with this singular value can be null."""
-        if self.scale is not None or not isinstance(self.layout.roundoff, float):
+        if self.scale is not None or not isinstance(self.schema.roundoff, float):
             return False
         mean = self.centre.mean
-        noise = (self.layout.roundoff + _ARITHMETIC[FLOAT32]) * math.sqrt(
+        noise = (self.schema.roundoff + _ARITHMETIC[FLOAT32]) * math.sqrt(
             self.total + self.centre.count * mean.dot(mean)
         )
-        return bool(value > noise * (1 + math.sqrt(self.layout.width / self.height)))
+        return bool(value > noise * (1 + math.sqrt(self.schema.width / self.height)))
 
-    def floor_along(self, axes: Matrix) -> Vector:
+    def rank_tolerance_along(self, axes: Matrix) -> Vector:
         """Return, for each axis (a row), the singular value at or below which it is null."""
-        return np.sqrt(np.einsum("ij,ij,j->i", axes, axes, self.floor**2))
+        return np.sqrt(np.einsum("ij,ij,j->i", axes, axes, self.rank_tolerance**2))
 
-    def floor_beside(self, axes: Matrix) -> float:
+    def residual_tolerance(self, axes: Matrix) -> float:
         """Return the sum of squares that rounding alone could leave in all the directions beside these axes."""
-        return float(self.floor**2 @ np.maximum(1 - np.einsum("ij,ij->j", axes, axes), 0))
+        return float(self.rank_tolerance**2 @ np.maximum(1 - np.einsum("ij,ij->j", axes, axes), 0))
 
     def map_in(self, *factors: Matrix, diagonal: Vector | None = None, harmless: float = SCORING_OFFSET) -> Affine:
-        """Build the map that takes input rows into this frame, and then multiplies."""
+        """Build the map that takes input rows into the standardized rows, and then multiplies."""
         if self.scale is not None:
             factors = (factors[0] / self.scale[:, None], *factors[1:])
             diagonal = None if diagonal is None else diagonal / self.scale
-        return Affine.centring(self.centre, self.squares, *factors, diagonal=diagonal, harmless=harmless)
+        return Affine.centring(self.centre, self.sum_of_squares, *factors, diagonal=diagonal, harmless=harmless)
 
     def map_out(self, *factors: Matrix, diagonal: Vector | None = None) -> Affine:
-        """Build the map that multiplies, and then takes rows of this frame back to the input's units."""
+        """Build the map that multiplies, and then takes rows of the standardized rows back to the input's units."""
         if self.scale is not None:
             factors = (*factors[:-1], factors[-1] * self.scale)
             diagonal = None if diagonal is None else diagonal * self.scale

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import CACHED_CELLS, FLOAT64, Array, Matrix, Vector
-from isotrope.core.record import Fields, Record
+from isotrope.core.record import Fields, SavedFields
 from isotrope.sources.block import Block
 from isotrope.sources.integers import subtract_exactly
 from isotrope.sources.source import RowFunction
@@ -18,7 +18,7 @@ POLICIES = ("error", "drop", "mean", "em")
 
 
 @dataclass(frozen=True, eq=False)
-class Gaps:
+class MissingValues:
     """A policy for empty cells, with what it learnt and counted during a fit.
 
     Attributes
@@ -53,7 +53,7 @@ class Gaps:
         }
 
     @classmethod
-    def from_record(cls, record: Record) -> Gaps:
+    def from_record(cls, record: SavedFields) -> MissingValues:
         policy = record.value("missing", str)
         record.require(policy in POLICIES, "missing")
         mean = record.array("fill_mean", "d") if policy in ("mean", "em") else None
@@ -67,14 +67,14 @@ class Gaps:
         rows, cells = record.value("n_incomplete_rows", int, None), record.value("n_filled_cells", int)
         return cls(policy, mean, precision, rows, cells, factors)
 
-    def mend(self, block: Block) -> Block:
+    def impute(self, block: Block) -> Block:
         """Return a bounded block without empty cells."""
         if self.policy == "drop":
             return block.without(block.rows_with("isnan"))
         empty = np.isnan(block.values)
         if not empty.any():
             return block
-        block.check_finite(gaps_allowed=True)
+        block.check_finite(missing_allowed=True)
         return block.holding(self.filled(block.values, empty).astype(np.promote_types(block.dtype, np.float32)))
 
     def filled(self, values: Array, empty: Array) -> Array:
@@ -94,9 +94,9 @@ class Gaps:
         return function if self.policy == "error" else partial(self._guarded, function)
 
     def _guarded(self, function: RowFunction, block: Block, out: Any) -> None:
-        for rows, part in block.parts(on_device=self.policy == "drop"):
+        for rows, part in block.sub_blocks(on_device=self.policy == "drop"):
             if self.policy != "drop":
-                function(self.mend(part), out[rows])
+                function(self.impute(part), out[rows])
                 continue
             dropped = part.rows_with("isnan")
             kept = rows.start + np.flatnonzero(~dropped)
@@ -105,7 +105,7 @@ class Gaps:
             out[rows] = np.nan
             out[kept] = results
 
-    def counted(self, n_rows: int | None, kept: int) -> Gaps:
+    def counted(self, n_rows: int | None, kept: int) -> MissingValues:
         """Record how many rows were dropped, now that a pass has seen them all."""
         return replace(self, rows=None if n_rows is None else n_rows - kept) if self.policy == "drop" else self
 

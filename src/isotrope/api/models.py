@@ -1,16 +1,17 @@
-"""`save` and `load`: between estimators and model files."""
+"""`save`, `load` and `export`: between estimators and files."""
 
 from __future__ import annotations
 
+import importlib
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-import isotrope
 from isotrope.core.errors import InputError
 from isotrope.files.models.file import Contents, read_model, write_model
-from isotrope.methods.portable import model_of
+from isotrope.files.models.onnx import write_onnx
+from isotrope.methods.portable import Portable, model_of
 from isotrope.nn.layer import BatchNorm
 from isotrope.nn.state import BatchNormState
 
@@ -41,7 +42,25 @@ def load(path: str | PathLike[str]) -> Any:
     contents = read_model(path)
     if isinstance(contents.model, BatchNormState):
         return BatchNorm.from_state(contents.model)
-    estimator = getattr(isotrope, contents.model.result.estimator).from_model(contents.model)
+    # The package imports each estimator, and with it scikit-learn, on first use.
+    estimator = getattr(importlib.import_module("isotrope"), contents.model.result.estimator).from_model(contents.model)
     if not contents.parameters.keys() <= estimator.get_params().keys() - {"device"}:
         raise InputError(f"{path} is damaged: it has parameters that {type(estimator).__name__} does not take.")
     return estimator.set_params(**contents.parameters)
+
+
+def export(
+    model: Any, path: str | PathLike[str], *, inverse: bool = False, l2: bool = False, dtype: Any = "float32"
+) -> None:
+    """Write a fitted estimator's ``transform`` as an ONNX graph from "input" to "output". Needs the ``onnx`` extra.
+
+    Parameters
+    ----------
+    inverse : bool
+        Write ``inverse_transform`` instead.
+    l2 : bool
+        Scale each row that comes out to length 1. A zero row stays zero.
+    dtype : {"float32", "float64"}
+        The type of the input and the output.
+    """
+    write_onnx(path, Portable.of(model_of(model), inverse, l2, dtype))

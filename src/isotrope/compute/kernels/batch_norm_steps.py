@@ -17,9 +17,19 @@ from typing import Any, TypeAlias
 import numpy as np
 from numba import from_dtype
 
-from isotrope.kernels.batch_norm_intrinsics import MOST_LANES, add_word, hashed, like, no_hash, stack_lanes
-from isotrope.kernels.batch_norm_rows import CENTRE, CHECKSUM, GAP, INVERSE_SD, OFFSET, SCALE, SLOPE, SUMS, VARIANCE
-from isotrope.kernels.jit import kernel
+from isotrope.compute.kernels.batch_norm_intrinsics import MOST_LANES, add_word, hashed, like, no_hash, stack_lanes
+from isotrope.compute.kernels.batch_norm_rows import (
+    CENTRE,
+    CHECKSUM,
+    GAP,
+    INVERSE_SD,
+    OFFSET,
+    SCALE,
+    SLOPE,
+    SUMS,
+    VARIANCE,
+)
+from isotrope.compute.kernels.jit import kernel
 
 Pointer: TypeAlias = Any
 

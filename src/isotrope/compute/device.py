@@ -105,7 +105,7 @@ class TorchDevice(Device):
         return torch
 
     def arithmetic(self) -> AbstractContextManager[Any]:
-        from isotrope.kernels.torch_precision import true_float32
+        from isotrope.compute.torch_precision import true_float32
 
         return true_float32(self.place)
 

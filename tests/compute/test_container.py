@@ -8,8 +8,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import isotrope as iso
+from isotrope.compute import threads
 from isotrope.core import resources
-from isotrope.kernels import pool
 
 NO_LIMIT = math.inf
 SYSTEMS = {
@@ -75,12 +75,12 @@ def test_a_job_too_large_for_the_container_is_refused(contained):
 def test_a_quota_limits_the_pool_and_blas(contained, monkeypatch):
     contained("0::/", {"cpu.max": "150000 100000"})
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(pool, "_threads", pool._Threads())
+    monkeypatch.setattr(threads, "_threads", threads._Threads())
 
     def blas_limits():
         return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
     with threadpool_limits(4):
-        assert pool.thread_count() == 2
-        assert pool.job(blas_limits)() <= {2}
+        assert threads.thread_count() == 2
+        assert threads.job(blas_limits)() <= {2}
         assert blas_limits() <= {4}

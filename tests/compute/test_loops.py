@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from isotrope.compute.kernels import narrow, sparse
 from isotrope.compute.plan import Split
 from isotrope.inputs import hold
-from isotrope.kernels import narrow, thin
 from isotrope.sources.buffers import frozen
 
 dtypes = st.sampled_from([np.dtype("float32"), np.dtype("float64")])
@@ -39,8 +39,8 @@ def test_splitting_rows_of_any_width(d, order, stored):
     rows = (rng.integers(1, 9, (7, d)) * (rng.random((7, d)) < 0.4)).astype(stored, order=order)
     is_thin = rng.random(d) < 0.7
     split = Split(np.flatnonzero(~is_thin).astype("uint32"), np.flatnonzero(is_thin).astype("uint32"), 0)
-    piece = next(hold(rows).block.pieces(1.0 * ~is_thin, np.dtype("float32"), 7, split))
-    starts, columns, entries = piece.thin
+    piece = next(hold(rows).block.tiles(1.0 * ~is_thin, np.dtype("float32"), 7, split))
+    starts, columns, entries = piece.sparse
     parts = (entries[: starts[-1]], columns[: starts[-1]], starts.astype("int32"))
     assert_allclose(scipy.sparse.csr_array(parts, shape=(7, is_thin.sum())).toarray(), rows[:, is_thin])
     assert_allclose(piece.dense, rows[:, ~is_thin] - 1.0)
@@ -50,7 +50,7 @@ def test_splitting_rows_of_any_width(d, order, stored):
 def test_thin_products_of_any_width(k, dtype):
     rng = np.random.default_rng(0)
     rows = scipy.sparse.csr_array(rng.integers(-9, 9, (20, 30)) * (rng.random((20, 30)) < 0.2), dtype=dtype)
-    parts = thin.Entries(rows.indptr.astype("uint64"), rows.indices.astype("uint32"), rows.data)
+    parts = sparse.Entries(rows.indptr.astype("uint64"), rows.indices.astype("uint32"), rows.data)
     right, image, out = rng.integers(-3, 4, (30, k)).astype(dtype), np.zeros((20, k), dtype), np.zeros((30, k), dtype)
     parts.add_product(right, image)
     parts.add_transposed_product(image, out)

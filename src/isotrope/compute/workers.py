@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import atexit
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 Result = TypeVar("Result")
+Item = TypeVar("Item")
 
 
 class Task(Generic[Result]):
@@ -94,3 +97,13 @@ def _work(tasks: SimpleQueue[Task[Any] | None]) -> None:
         task.run()
         del task  # An idle thread must not keep the rows alive.
     tasks.put(None)  # The next thread stops on it too.
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Produce each item in another thread while the one before is being used."""
+    produce = partial(next, items, None)
+    with closing(Workers(1, "isotrope-ahead")) as producer:
+        coming = producer.submit(produce)
+        while (item := coming.result()) is not None:
+            coming = producer.submit(produce)
+            yield item

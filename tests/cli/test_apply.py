@@ -190,3 +190,20 @@ main("apply pca.npz new.csv -o out.csv --l2".split(), standalone_mode=False)
 assert not {"sklearn", "numba", "scipy", "torch", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_new_rows_are_judged_beside_their_scores(scores):
+    rows = NEW.copy()
+    rows.iloc[0] += 50 * iso.load("pca.npz").components_[0] * ROWS.std().max()
+    rows.iloc[1, 0] += 50 * ROWS.std().max()
+    rows.iloc[2, 0] = np.nan
+    rows.to_csv("batch.csv", index=False)
+    written = table("apply pca.npz batch.csv --outliers --alpha 0.05 --missing drop")
+    found = iso.load("pca.npz").outliers(rows.dropna(), 0.05)
+    assert list(written) == ["PC1", "PC2", "PC3", "T2", "Q", "by_T2", "by_Q", "flagged"]
+    assert written.iloc[2].isna().all()
+    assert_allclose(written.dropna().iloc[:, 3:].T, [found.t2, found.q, found.by_t2, found.by_q, found.flagged])
+    assert (written.by_T2[0], written.by_Q[1]) == (1, 1)
+    assert_allclose(written.iloc[3:, :3].abs(), np.abs(scores[3:]), atol=1e-9)
+    run("whiten train.csv --save zca.npz")
+    run("apply zca.npz new.csv --outliers -o -", fails="--outliers needs a PCA")

@@ -60,3 +60,14 @@ def test_the_rules_find_a_planted_rank():
     assert counts["Kaiser (above the mean variance)"] == counts["Parallel analysis"] == counts["Gavish-Donoho"] == 3
     assert counts["95% of the variance"] == iso.PCA(0.95).fit(rows).n_components_
     assert iso.PCA("parallel").fit(rows).n_components_ == iso.PCA("parallel").fit(iter([rows])).n_components_ == 3
+
+
+@pytest.mark.parametrize("k", [2, None])
+def test_each_variables_part_of_t2_and_q(k, cloud):
+    fitted = iso.PCA(k, scale=True).fit(cloud)
+    rows = (cloud - cloud.mean(axis=0)) / cloud.std(axis=0, ddof=1)
+    variances, axes = (part[..., ::-1][..., :k] for part in np.linalg.eigh(np.corrcoef(cloud.T)))
+    parts = fitted.contributions(cloud)
+    assert_allclose(parts.t2, (rows @ axes / np.sqrt(variances) @ axes.T) ** 2, atol=1e-8)
+    assert_allclose(parts.q, (rows - rows @ axes @ axes.T) ** 2, atol=1e-8)
+    assert_allclose(np.sum(parts, axis=2), [fitted.t2(cloud), fitted.q(cloud)], atol=1e-8)

@@ -7,12 +7,13 @@ from functools import partial
 from typing import Any
 
 import click
+import numpy as np
 
 from isotrope.cli import options
 from isotrope.cli.console import note
 from isotrope.cli.fitting import write_results
 from isotrope.cli.inputs import check_outputs, open_files, options_from
-from isotrope.core.arrays import Array
+from isotrope.core.arrays import FLOAT64, Array
 from isotrope.core.errors import InputError, option
 from isotrope.files.models.columns import open_columns
 from isotrope.files.models.file import read_fitted
@@ -20,9 +21,13 @@ from isotrope.files.options import ReadOptions
 from isotrope.methods.ica.analysis import ICAResult
 from isotrope.methods.missing import MissingValues
 from isotrope.methods.model import Model
+from isotrope.methods.outliers import Outliers
+from isotrope.methods.pca import PCAResult
 from isotrope.methods.portable import Portable, scale_to_unit_length, zero_floor
 from isotrope.sources.block import Block
 from isotrope.sources.source import RowFunction
+
+_OUTLIER_COLUMNS = ("T2", "Q", "by_T2", "by_Q", "flagged")
 
 
 @click.command()
@@ -34,6 +39,8 @@ from isotrope.sources.source import RowFunction
     type=click.Choice(["error", "drop", "mean", "em"], case_sensitive=False),
     help="Refuse empty cells, or give their rows NaN.  [default: as in the fit]",
 )
+@click.option("--outliers", is_flag=True, help="After a PCA's scores, write T2, Q, and which exceed their limits.")
+@click.option("--alpha", type=float, default=0.01, show_default=True, help="The share of usual rows over each limit.")
 @options.reading
 def apply(**given: Any) -> None:
     """Put rows through a saved model. Its columns are found by name."""
@@ -48,6 +55,12 @@ def apply(**given: Any) -> None:
     function, width = model.backward(files) if inverse else model.forward(files)
     if given["l2"]:
         function = partial(_at_unit_length, function, zero_floor(model, inverse, files.schema.dtype))
+    if given["outliers"]:
+        limits = _limits(model, given["model"], given["alpha"], inverse)
+        judge = model.missing_values.guard(partial(_judge, model.result, limits))
+        function, written = partial(_side_by_side, function, width, judge), [*written, *_OUTLIER_COLUMNS]
+        width = len(written)
+        note(f"The limits are {limits.t2_limit:.6g} for T2 and {limits.q_limit:.6g} for Q.")
     write_results(given["output"], files, function, width, written)
     note(*files.notes)
     if given["output"] != "-":
@@ -94,3 +107,23 @@ def _with_policy(model: Model[Any], policy: str | None) -> Model[Any]:
 def _at_unit_length(function: RowFunction, floor: Array, block: Block, out: Any) -> None:
     function(block, out)
     scale_to_unit_length(out, floor)
+
+
+def _limits(model: Model[Any], path: str, alpha: float, inverse: bool) -> Outliers:
+    if not isinstance(model.result, PCAResult):
+        raise InputError(f"--outliers needs a PCA, and {path} is not one. Save one with `isotrope pca -k K --save`.")
+    if inverse:
+        raise InputError("--outliers judges rows, and --inverse starts from scores. Give only one.")
+    return Outliers.of(model.result, np.empty((0, 2)), alpha, training=False)
+
+
+def _judge(components: PCAResult, limits: Outliers, block: Block, out: Any) -> None:
+    # The distances meet their limits in float64, as they do in Python, whatever type is written.
+    components.gaussian.distances(block, distances := block.empty(2, FLOAT64))
+    found = replace(limits, t2=distances[:, 0], q=distances[:, 1])
+    out[:] = np.column_stack([distances, found.by_t2, found.by_q, found.flagged])
+
+
+def _side_by_side(left: RowFunction, width: int, right: RowFunction, block: Block, out: Any) -> None:
+    left(block, out[:, :width])
+    right(block, out[:, width:])

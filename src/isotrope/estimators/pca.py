@@ -12,7 +12,7 @@ from isotrope.core.arrays import Matrix, reciprocal
 from isotrope.core.truncation import Truncation
 from isotrope.estimators.base import SpectralEstimator, fitted
 from isotrope.methods.counts import component_counts
-from isotrope.methods.outliers import Outliers
+from isotrope.methods.outliers import Contributions, Outliers
 from isotrope.methods.pca import PCAMethod, PCAOptions
 
 
@@ -89,6 +89,31 @@ class PCA(SpectralEstimator, PCAOptions):
         Set ``training`` for the rows that were fitted: in a small table, they lie closer than new ones would.
         """
         return Outliers.of(self.model_.result, _on_host(self._distances(X)), alpha, training)
+
+    def contributions(self, X: Any) -> Contributions:
+        """Split each row's T2 and Q among the variables, to show why it is unusual.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows to explain, such as those that `outliers` flagged.
+
+        Returns
+        -------
+        Contributions
+            ``t2`` and ``q``, each of shape (n, d). No entry is negative, and each row adds up to its distance.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import isotrope as iso
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.standard_normal((200, 1)) + 0.1 * rng.standard_normal((200, 5))
+        >>> int(iso.PCA(1).fit(X).contributions([[0, 0, 0, 2, 0]]).q.argmax())
+        3
+        """
+        parts = self._measure(X, self.model_.result.gaussian.contributions, 2 * self.n_features_in_)
+        return Contributions(*np.hsplit(_on_host(parts), 2))
 
 
 def _on_host(results: Any) -> Matrix:

@@ -75,6 +75,21 @@ class Gaussian:
             block.store(out, rows, np.column_stack(found[: out.shape[1]]))
 
     @np.errstate(all="ignore")
+    def contributions(self, block: Block, out: Any) -> None:
+        """Write each column's part of T2, and then each one's part of Q: twice as many numbers as there are columns.
+
+        T2 is the squared length of the whitened scores, which stays the same when they are turned back to the columns.
+        """
+        width = block.width
+        to_columns = block.send(self.axes / np.sqrt(self.variances)[:, None])
+        for rows, scores, residuals in project(self.standardization, self.axes, block, len(self.axes) < width):
+            t2 = block.fetch(scores @ to_columns) ** 2
+            parts = np.hstack([t2, np.zeros_like(t2) if residuals is None else block.fetch(residuals) ** 2])
+            if not np.isfinite(parts).all():
+                block.refuse()
+            block.store(out, rows, parts)
+
+    @np.errstate(all="ignore")
     def log_density(self, block: Block, out: Any) -> None:
         standardization, others = self.standardization, self.standardization.schema.width - len(self.axes)
         constant = np.log(2 * math.pi * self.variances).sum() + (

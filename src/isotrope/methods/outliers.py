@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -26,6 +26,13 @@ _LEAST_SKEWNESS = 1e-3
 
 # A simulation takes some milliseconds, and one model may judge many batches.
 _simulated: WeakKeyDictionary[PCAResult, list[tuple[float, float, float]]] = WeakKeyDictionary()
+
+
+class Contributions(NamedTuple):
+    """Each variable's part of each row's two distances, as two n x d arrays. A row of each adds up to the distance."""
+
+    t2: Matrix
+    q: Matrix
 
 
 @dataclass(frozen=True, eq=False)

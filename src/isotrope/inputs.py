@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -13,7 +12,9 @@ from isotrope.compute.device import Device, is_tensor, to_host
 from isotrope.core.arrays import FLOAT64, Vector
 from isotrope.core.errors import InputError
 from isotrope.sources.array import check_shape, readable, real_array
+from isotrope.sources.sliced import Sliced
 from isotrope.sources.source import InMemory, Source
+from isotrope.sources.sparse import SparseBlock, is_sparse, sparse_rows
 from isotrope.sources.stream import Stream
 from isotrope.sources.tensors import Tensors, on_device
 
@@ -34,6 +35,9 @@ def source_of(x: Any, weights: Any = None, device: Any = None) -> Source:
         from isotrope.sources.dask import DaskSource
 
         source = DaskSource.of(x, hold)
+    elif is_store(x):
+        check_shape(tuple(x.shape))
+        source = Sliced(x)
     elif is_stream(x):
         source = Stream(x, hold)
     else:
@@ -54,8 +58,11 @@ def is_dask(x: Any) -> bool:
     return hasattr(x, "__dask_graph__")
 
 
-def is_sparse(x: Any) -> bool:
-    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(x))
+def is_store(x: Any) -> bool:
+    """Say whether ``x`` has a shape and slices, and is none of the containers that are held in memory."""
+    if not (hasattr(x, "shape") and hasattr(x, "__getitem__")):
+        return False
+    return not (isinstance(x, np.ndarray) or is_tensor(x) or is_sparse(x) or is_table(x) or len(x.shape) < 2)
 
 
 def is_stream(x: Any) -> bool:
@@ -77,8 +84,6 @@ def hold(x: Any, device: Device | None = None) -> InMemory:
         if is_tensor(x):
             return Tensors(x, device)
         if is_sparse(x):
-            from isotrope.sources.sparse import SparseBlock, sparse_rows
-
             return InMemory.of(sparse_rows(x), kind=SparseBlock)
         if is_table(x):
             from isotrope.sources.table import open_table

@@ -13,13 +13,14 @@ from isotrope.compute.threads import job
 from isotrope.core import moments
 from isotrope.core.errors import InputError, check_amount
 from isotrope.core.schema import Schema
-from isotrope.inputs import is_dask, is_paths, is_sparse, is_stream, is_table, source_of
+from isotrope.inputs import is_dask, is_paths, is_store, is_stream, is_table, source_of
 from isotrope.methods.imputation import without_missing
 from isotrope.passes.moments import at_once, moments_of
 from isotrope.passes.products import is_few
 from isotrope.sources.array import SideBySide, readable, real_array
 from isotrope.sources.integers import common_dtype, passes_float64
 from isotrope.sources.source import InMemory, Source
+from isotrope.sources.sparse import is_sparse
 
 # BLAS sums this many numbers on one thread whatever its limit, so they need not wait their turn for it.
 _UNTHREADED_CELLS = 2048
@@ -119,7 +120,15 @@ def _indexable(x: Any) -> Any:
         return x if x.dtype.kind == "f" else real_array(x)
     if is_dask(x):
         return x.to_frame() if hasattr(x, "to_frame") and x.ndim == 1 else x
-    if isinstance(x, Source) or is_paths(x) or is_stream(x) or is_table(x) or is_sparse(x) or is_tensor(x):
+    if (
+        isinstance(x, Source)
+        or is_paths(x)
+        or is_stream(x)
+        or is_table(x)
+        or is_sparse(x)
+        or is_tensor(x)
+        or is_store(x)
+    ):
         return x
     return real_array(x)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
@@ -17,6 +18,10 @@ from isotrope.sources.integers import has_wide_integers
 
 # Entries whose columns are counted at a time, which bounds the memory that it takes.
 _ENTRIES_COUNTED = 2**20
+
+
+def is_sparse(x: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(x))
 
 
 class _Matrix:

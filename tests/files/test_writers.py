@@ -3,11 +3,12 @@ import errno
 import stat
 
 import numpy as np
+import openpyxl
 import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from isotrope.core.errors import InputError
 from isotrope.files.atomic import atomic
@@ -54,6 +55,35 @@ def test_parquet_keeps_text_as_typed(tmp_path):
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pydict() == {"kind": TEXTS, "x": [1] * 10}
 
 
+def test_a_workbook_keeps_text_as_text(tmp_path):
+    texts = [*TEXTS, "{=A1}", "http://example.org", "<r><t>a</t></r>", "<r>&"]
+    values = np.random.default_rng(0).standard_normal((len(texts), 2))
+    values[3, 0] = np.nan
+    write_rows(tmp_path / "out.xlsx", [Block.of(values[:4], texts[:4]), Block.of(values[4:], texts[4:])], "=b", "id")
+    ids, *numbers = openpyxl.load_workbook(tmp_path / "out.xlsx").active.columns
+    assert [(cell.value, cell.data_type, cell.hyperlink) for cell in ids] == [(t, "s", None) for t in ["id", *texts]]
+    assert [column[0].value for column in numbers] == ["=", "b"]
+    assert_allclose(np.array([[cell.value for cell in column[1:]] for column in numbers], float).T, values, 1e-15)
+
+
+@pytest.mark.parametrize(("shape", "text"), [((2**20, 1), ""), ((1, 2**14), ""), ((1, 1), "x" * 2**15)], ids=range(3))
+def test_a_workbook_is_never_cut_short(shape, text, tmp_path):
+    with pytest.raises(InputError, match="A sheet holds at most"):
+        write_rows(tmp_path / "out.xlsx", [Block.of(np.zeros(shape), [text] * shape[0])], ["x"] * shape[1], "id")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_parquet_as_one_vector_column(tmp_path):
+    values, path = np.arange(6, dtype="f4").reshape(3, 2), tmp_path / "out.parquet"
+    chunks = [Block.of(np.asfortranarray(values), list("abc")), Block.of(values[:0])]
+    write_rows(path, chunks, ["x", "y"], "id", vector_column="embedding")
+    table = pyarrow.parquet.read_table(path)
+    assert table.to_pydict() == {"id": list("abc"), "embedding": values.tolist()}
+    assert table["embedding"].type == pyarrow.list_(pyarrow.float32(), 2)
+    with pytest.raises(InputError, match=r"ends with \.parquet"):
+        write_rows(tmp_path / "out.csv", chunks, ["x", "y"], vector_column="embedding")
+
+
 def test_standard_output(capfd):
     write_rows("-", [Block.of(np.array([[1.5, -2]]), ["r"])], ["a", "b"], "id")
     assert capfd.readouterr().out == 'id,a,b\n"r",1.5,-2\n'
@@ -64,7 +94,7 @@ def test_no_rows_make_an_empty_array(tmp_path):
     assert np.load(tmp_path / "out.npy").shape == (0, 2)
 
 
-@pytest.mark.parametrize("suffix", LOADERS)
+@pytest.mark.parametrize("suffix", [*LOADERS, "xlsx"])
 @pytest.mark.parametrize(
     ("failure", "raised"), [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "full"), InputError)]
 )

@@ -32,7 +32,7 @@ _OUTLIER_COLUMNS = ("T2", "Q", "by_T2", "by_Q", "flagged")
 
 @click.command()
 @click.argument("model")
-@click.option("-o", "--output", metavar="FILE", required=True, help="Write .csv, .tsv, .npy, .parquet, or - for CSV.")
+@options.writing(required=True)
 @options.mapping
 @click.option(
     "--missing",
@@ -61,7 +61,7 @@ def apply(**given: Any) -> None:
         function, written = partial(_side_by_side, function, width, judge), [*written, *_OUTLIER_COLUMNS]
         width = len(written)
         note(f"The limits are {limits.t2_limit:.6g} for T2 and {limits.q_limit:.6g} for Q.")
-    write_results(given["output"], files, function, width, written)
+    write_results(given, files, function, width, written)
     note(*files.notes)
     if given["output"] != "-":
         note(f"Wrote {files.n_rows or files.estimated_rows:,} x {width:,} to {given['output']}.")

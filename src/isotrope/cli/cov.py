@@ -15,7 +15,7 @@ from isotrope.cli import options
 @options.reading
 @options.scheduler
 @options.missing
-@click.option("-o", "--output", metavar="FILE", help="Write the matrix: .csv, .tsv, .npy or .parquet.")
+@click.option("-o", "--output", metavar="FILE", help="Write the matrix: .csv, .tsv, .xlsx, .npy or .parquet.")
 @options.as_json
 def cov(corr: bool, ddof: float, missing: str, output: str | None, as_json: bool, **given: Any) -> None:
     """Print the covariance matrix, as CSV."""

@@ -80,7 +80,7 @@ def run(kind: type[Any], given: dict[str, Any]) -> None:
     outputs = [given[name] for name in ("output", "save", "plot", "report")]
     check_outputs(given, *outputs, as_json=given["as_json"])
     check_pictures(given)
-    if (given["save"] or "").lower().endswith((*WRITERS, ".xlsx")):
+    if (given["save"] or "").lower().endswith(tuple(WRITERS)):
         raise InputError(f"{given['save']} is the name of a table. -o writes the scores; name a model like model.npz.")
     with all_or_none():
         _fit_and_write(kind, given)
@@ -99,7 +99,7 @@ def _fit_and_write(kind: type[Any], given: dict[str, Any]) -> None:
 
         write_model(given["save"], Contents(model))
     if output:
-        write_results(output, files, *model.forward(files), model.output_names)
+        write_results(given, files, *model.forward(files), model.output_names)
     seconds = time.perf_counter() - started
     if given["as_json"]:
         note(model.missing_values.note())
@@ -125,6 +125,7 @@ def _figures(model: Model[Any]) -> dict[str, Any]:
     } | model.result.figures()
 
 
-def write_results(path: str, files: Dataset, function: RowFunction, width: int, names: list[str]) -> None:
+def write_results(given: dict[str, Any], files: Dataset, function: RowFunction, width: int, names: list[str]) -> None:
     """Stream a function of the rows to a file, beside their IDs and labels. Reading, work and writing overlap."""
-    write_rows(path, ahead(files.mapped(function, width)), names, files.id_name, files.label_name)
+    blocks = ahead(files.mapped(function, width))
+    write_rows(given["output"], blocks, names, files.id_name, files.label_name, vector_column=given["vector_column"])

@@ -30,8 +30,8 @@ def check_outputs(given: dict[str, Any], rows: str | None, *others: str | None, 
     """Refuse outputs that cannot be written, or that would replace an input or one another."""
     if rows == "-" and as_json:
         raise InputError("-o - and --json both write to standard output. Give -o a file.")
-    if rows:
-        check_writable(rows)
+    if rows or given.get("vector_column") is not None:
+        check_writable(rows or "-", given.get("vector_column"))
     if as_json:
         check_writable("-")
     inputs = [*given.get("files", ()), given.get("labels"), given.get("model")]

@@ -81,6 +81,14 @@ def choice(name: str, *choices: str, help: str | None = None) -> Decorator:
     return click.option(name, type=kind, default=choices[0], show_default=True, help=help)
 
 
+def writing(required: bool) -> Decorator:
+    formats = "Write the scores: .csv, .tsv, .xlsx, .npy, .parquet, or - for CSV."
+    return _together(
+        click.option("-o", "--output", metavar="FILE", required=required, help=formats),
+        click.option("--vector-column", metavar="NAME", help="In Parquet, write them as one column of lists."),
+    )
+
+
 ddof = click.option("--ddof", type=float, default=1, help="Variances divide by n - ddof.  [default: 1]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 missing = choice(
@@ -123,7 +131,7 @@ fitting = _together(
     reading,
     scheduler,
     missing,
-    click.option("-o", "--output", metavar="FILE", help="Write the scores: .csv, .tsv, .npy, .parquet, or - for CSV."),
+    writing(required=False),
     click.option("--save", metavar="MODEL", help="Write the model, for `isotrope apply` and `iso.load`."),
     click.option("--plot", metavar="PNG", help="Draw the first three scores, coloured by label."),
     click.option("--report", metavar="HTML", help="Write a self-contained page."),

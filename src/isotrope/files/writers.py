@@ -1,11 +1,13 @@
-"""Streaming rows to .npy, CSV, TSV or Parquet."""
+"""Streaming rows to .npy, CSV, TSV, Parquet or a workbook."""
 
 from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -17,7 +19,7 @@ import numpy as np
 
 from isotrope.compute import threads
 from isotrope.core.arrays import Array, result_dtype
-from isotrope.core.errors import InputError
+from isotrope.core.errors import InputError, option
 from isotrope.files.atomic import atomic, check_folder
 from isotrope.files.binary import npy_header
 from isotrope.files.columns import distinct_names
@@ -30,10 +32,14 @@ FORMULA = re.compile(r"(?![+-]+$|[+-][\d.]+([eE][+-]?\d+)?$)\s*[=+\-@]")
 _SIGN_FIRST = re.compile(r"\n[^\S\n]*[=+\-@]")
 # A thread spells a megabyte or two of text at a time, and enough rows to spread pyarrow's cost for each column.
 _CELLS_A_THREAD, _ROWS_A_THREAD = 2**16, 256
+# Excel opens no more rows or columns than these, nor a longer text in a cell.
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS = 2**20, 2**14, 2**15 - 1
 
 
-def check_writable(path: str | PathLike[str]) -> None:
+def check_writable(path: str | PathLike[str], vector_column: str | None = None) -> None:
     """Refuse an unknown suffix or a missing folder, before any work is done."""
+    if vector_column is not None and Path(path).suffix.lower() != ".parquet":
+        raise InputError(f"{option('vector_column')} needs an output whose name ends with .parquet.")
     if str(path) == "-":
         if sys.stdout is None:
             raise InputError("Cannot write to standard output: it is closed. Redirect it to a file.")
@@ -49,13 +55,17 @@ def write_rows(
     names: Sequence[str],
     id_name: str | None = None,
     label_name: str | None = None,
+    *,
+    vector_column: str | None = None,
 ) -> int:
     """Write chunks atomically, or as CSV to standard output for ``"-"``, and return the number of rows.
 
-    IDs and labels come first, where they are given a name. A .npy file holds the numbers alone.
+    IDs and labels come first, where they are given a name. A .npy file holds the numbers alone. In Parquet,
+    ``vector_column`` names one column of fixed-size lists to hold them all.
     """
-    check_writable(path)
-    header = distinct_names([name for name in (id_name, label_name) if name is not None] + list(names))
+    check_writable(path, vector_column)
+    text_names = [name for name in (id_name, label_name) if name is not None]
+    header = distinct_names([*text_names, *(names if vector_column is None else [vector_column])])
     count = 0
 
     def parts() -> Iterator[Part]:
@@ -66,7 +76,7 @@ def write_rows(
             yield [texts or [""] * len(chunk) for name, texts in carried if name is not None], chunk.values
 
     rest = parts()
-    nothing: Part = ([()] * (len(header) - len(names)), np.empty((0, len(names))))
+    nothing: Part = ([()] * len(text_names), np.empty((0, len(names))))
     first = next(rest, nothing)
     stored = first[1].dtype
     dtype = result_dtype(stored) if stored.kind == "f" else stored
@@ -77,7 +87,8 @@ def write_rows(
         sys.stdout.buffer.flush()
     else:
         with atomic(path) as temporary, temporary.open("wb") as stream:
-            WRITERS[temporary.suffix.lower()](stream, header, uniform)
+            write = WRITERS[temporary.suffix.lower()] if vector_column is None else partial(_write_parquet, lists=True)
+            write(stream, header, uniform)
     return count
 
 
@@ -111,16 +122,54 @@ def _write_delimited(separator: str, stream: BinaryIO, header: Sequence[str], pa
             stream.writelines(threads.run(spelled, shares[start : start + n_threads]))
 
 
-def _write_parquet(stream: BinaryIO, header: Sequence[str], parts: Iterator[Part]) -> None:
+def _write_parquet(stream: BinaryIO, header: Sequence[str], parts: Iterator[Part], lists: bool = False) -> None:
     import pyarrow.parquet
 
-    batches = (_batch(header, texts, values) for texts, values in parts)
+    batches = (_batch(header, texts, values, lists) for texts, values in parts)
     first = next(batches)
     # Scores never repeat, so a dictionary of them, or compression, would only cost time.
     packing = {field.name: "snappy" if field.type == pyarrow.string() else "none" for field in first.schema}
     with pyarrow.parquet.ParquetWriter(stream, first.schema, use_dictionary=False, compression=packing) as writer:
         for batch in chain([first], batches):
             writer.write_batch(batch)
+
+
+def _write_workbook(stream: BinaryIO, header: Sequence[str], parts: Iterator[Part]) -> None:
+    import xlsxwriter
+
+    def write_texts(row: int, texts: Iterable[str]) -> None:
+        for column, text in enumerate(texts):
+            if len(text) > _CELL_LETTERS:
+                raise too_large(f"{_CELL_LETTERS:,} characters in a cell")
+            if text.startswith("<r>"):  # In one piece, XlsxWriter would take it for its own markup.
+                sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+            elif text:
+                sheet.write_string(row, column, text)
+
+    def too_large(limit: str) -> InputError:
+        return InputError(f"A sheet holds at most {limit}, and this output has more. Write .csv or .parquet.")
+
+    if len(header) > _SHEET_COLUMNS:
+        raise too_large(f"{_SHEET_COLUMNS:,} columns")
+    with tempfile.TemporaryDirectory(prefix="isotrope-", ignore_cleanup_errors=True) as scratch:
+        settings = {"constant_memory": True, "tmpdir": scratch, "nan_inf_to_errors": True, "use_zip64": True}
+        book = xlsxwriter.Workbook(stream, settings)
+        sheet, row = book.add_worksheet(), 0
+        sheet.freeze_panes(1, 0)
+        with sheet.fh:  # The rows' scratch file, which the library closes only on success.
+            write_texts(0, header)
+            for texts, values in parts:
+                if row + len(values) >= _SHEET_ROWS:
+                    raise too_large(f"{_SHEET_ROWS:,} rows")
+                for numbers, *cells in zip(values, *texts, strict=True):
+                    write_texts(row := row + 1, cells)
+                    for column, number in enumerate(numbers.astype(float).tolist(), len(cells)):
+                        if not math.isnan(number):
+                            sheet.write_number(row, column, number)
+            try:
+                book.close()
+            except xlsxwriter.exceptions.FileCreateError as error:
+                raise error.args[0] from None
 
 
 def _inert(texts: Sequence[str]) -> Sequence[str]:
@@ -130,20 +179,21 @@ def _inert(texts: Sequence[str]) -> Sequence[str]:
     return ["'" + text if FORMULA.match(text) else text for text in texts]
 
 
-def _batch(header: Sequence[str], texts: list[Sequence[str]], values: Array) -> Any:
+def _batch(header: Sequence[str], texts: list[Sequence[str]], values: Array, lists: bool = False) -> Any:
     # Arrays are built from buffers because pyarrow.array imports pandas, which takes longer than a small job.
     import pyarrow as pa
 
-    def array(kind: Any, *buffers: Any) -> Any:
-        return pa.Array.from_buffers(kind, len(values), [None, *map(pa.py_buffer, buffers)])
+    def array(kind: Any, length: int, *buffers: Any) -> Any:
+        return pa.Array.from_buffers(kind, length, [None, *map(pa.py_buffer, buffers)])
 
     arrays = []
     for column in texts:
         joined = "".join(column)
         sizes = np.fromiter(chain([0], map(len, column if joined.isascii() else map(str.encode, column))), np.int32)
-        arrays.append(array(pa.string(), sizes.cumsum(dtype=np.int32), joined.encode()))
-    columns = np.ascontiguousarray(values.T, np.uint8 if values.dtype == bool else None)
-    arrays += [array(pa.from_numpy_dtype(columns.dtype), column) for column in columns]
+        arrays.append(array(pa.string(), len(values), sizes.cumsum(dtype=np.int32), joined.encode()))
+    columns = np.ascontiguousarray(values.reshape(1, -1) if lists else values.T, "u1" if values.dtype == bool else None)
+    numbers = [array(pa.from_numpy_dtype(columns.dtype), len(column), column) for column in columns]
+    arrays += [pa.FixedSizeListArray.from_arrays(numbers[0], values.shape[1])] if lists else numbers
     return pa.RecordBatch.from_arrays(arrays, names=list(header))
 
 
@@ -152,4 +202,5 @@ WRITERS: dict[str, Callable[[BinaryIO, Sequence[str], Iterator[Part]], None]] = 
     ".csv": partial(_write_delimited, ","),
     ".tsv": partial(_write_delimited, "\t"),
     ".parquet": _write_parquet,
+    ".xlsx": _write_workbook,
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,13 +15,28 @@ from isotrope.methods.portable import Portable, model_of
 from isotrope.nn.layer import BatchNorm
 from isotrope.nn.state import BatchNormState
 
+if TYPE_CHECKING:
+    from isotrope.estimators.base import Estimator
+
 _PLAIN = (type(None), int, float, str, np.generic, tuple, list)
 
 
-def save(model: Any, path: str | PathLike[str]) -> None:
+def save(model: Estimator | BatchNorm, path: str | PathLike[str]) -> None:
     """Write a fitted estimator, or an `isotrope.nn.BatchNorm`, to one file that holds no code.
 
     Everything is kept but ``device``, which belongs to the machine. A save that fails leaves the old file.
+
+    Parameters
+    ----------
+    model : fitted estimator or BatchNorm
+    path : str or path
+
+    Examples
+    --------
+    >>> X = [[0, 0], [2, 1], [4, 2], [6, 5]]
+    >>> iso.save(iso.PCA(1).fit(X), "pca.npz")
+    >>> np.load("pca.npz")["mean"]
+    array([3., 2.])
     """
     if isinstance(model, BatchNorm):
         write_model(path, Contents(model.state()))
@@ -37,8 +52,25 @@ def save(model: Any, path: str | PathLike[str]) -> None:
     write_model(path, Contents(fitted, changed))
 
 
-def load(path: str | PathLike[str]) -> Any:
-    """Read what `save` or ``--save`` wrote. Loading runs nothing from the file, and a damaged one is refused."""
+def load(path: str | PathLike[str]) -> Estimator | BatchNorm:
+    """Read what `save` or ``--save`` wrote. Loading runs nothing from the file, and a damaged one is refused.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    estimator or BatchNorm
+        Of the class that was saved. Tell a type checker which with ``isinstance``.
+
+    Examples
+    --------
+    >>> X = [[0, 0], [2, 1], [4, 2], [6, 5]]
+    >>> iso.save(iso.PCA(1).fit(X), "pca.npz")
+    >>> iso.load("pca.npz")
+    PCA(n_components=1)
+    """
     contents = read_model(path)
     if isinstance(contents.model, BatchNormState):
         return BatchNorm.from_state(contents.model)
@@ -50,17 +82,27 @@ def load(path: str | PathLike[str]) -> Any:
 
 
 def export(
-    model: Any, path: str | PathLike[str], *, inverse: bool = False, l2: bool = False, dtype: Any = "float32"
+    model: Estimator, path: str | PathLike[str], *, inverse: bool = False, l2: bool = False, dtype: Any = "float32"
 ) -> None:
     """Write a fitted estimator's ``transform`` as an ONNX graph from "input" to "output". Needs the ``onnx`` extra.
 
     Parameters
     ----------
+    model : fitted estimator
+    path : str or path
     inverse : bool
         Write ``inverse_transform`` instead.
     l2 : bool
         Scale each row that comes out to length 1. A zero row stays zero.
     dtype : {"float32", "float64"}
         The type of the input and the output.
+
+    Examples
+    --------
+    >>> X = [[0, 0], [2, 1], [4, 2], [6, 5]]
+    >>> iso.export(iso.PCA(1).fit(X), "pca.onnx")
+    >>> import onnxruntime
+    >>> onnxruntime.InferenceSession("pca.onnx").run(None, {"input": np.float32(X)})[0].shape
+    (4, 1)
     """
     write_onnx(path, Portable.of(model_of(model), inverse, l2, dtype))

@@ -42,6 +42,16 @@ def report(
         With more rows than this, the scatter shows a sample, and says so. Outliers are sought among all the rows.
     random_state : int
         Seeds that sample.
+
+    Returns
+    -------
+    pathlib.Path
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> iso.report(iso.PCA(2).fit(X), X, "pca.html").name
+    'pca.html'
     """
     view = View.of(model)
     made_by = repr(view.model.result.options if model is view.model else model)

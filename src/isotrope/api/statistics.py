@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
 from isotrope.compute.device import is_tensor, to_host
 from isotrope.compute.threads import job
 from isotrope.core import moments
+from isotrope.core.arrays import Matrix, OwnKind, Vector
 from isotrope.core.errors import InputError, check_amount
 from isotrope.core.schema import Schema
 from isotrope.inputs import is_dask, is_paths, is_store, is_stream, is_table, source_of
@@ -27,6 +28,17 @@ _UNTHREADED_CELLS = 2048
 _at_once_job = job(at_once)
 
 
+class _Options(TypedDict, total=False):
+    ddof: float
+    weights: Any
+    missing: str
+    device: Any
+
+
+@overload
+def var(x: OwnKind, *, axis: int | None = 0, **options: Unpack[_Options]) -> Any: ...
+@overload
+def var(x: object, *, axis: int | None = 0, **options: Unpack[_Options]) -> Vector: ...
 def var(
     x: Any, *, axis: int | None = 0, ddof: float = 1, weights: Any = None, missing: str = "error", device: Any = None
 ) -> Any:
@@ -45,6 +57,16 @@ def var(
         What to do about NaN and masked cells. "drop" leaves out the whole observation.
     device : str, optional
         A torch device, such as "cuda", to stream host data through.
+
+    Returns
+    -------
+    ndarray
+        Shaped as ``x`` without ``axis``, so a vector gives a scalar. A tensor gives a tensor.
+
+    Examples
+    --------
+    >>> iso.var([[1, 10], [2, 20], [3, 30]])
+    array([  1., 100.])
     """
     check_amount("ddof", ddof)
     rows, shape = _observations_first(x, axis)
@@ -53,12 +75,33 @@ def var(
     return like(variances if shape is None else variances.reshape(shape)[()])
 
 
+@overload
+def cov(x: OwnKind, y: Any = None, **options: Unpack[_Options]) -> Any: ...
+@overload
+def cov(x: object, y: Any = None, **options: Unpack[_Options]) -> Matrix: ...
 def cov(
     x: Any, y: Any = None, *, ddof: float = 1, weights: Any = None, missing: str = "error", device: Any = None
 ) -> Any:
-    """Return the covariance matrix of the columns of ``x``, in float64. The options are those of `var`.
+    """Return the covariance matrix of the columns of ``x``, in float64.
 
-    As in MATLAB, a vector gives a scalar, and ``cov(x, y)`` flattens two inputs of one shape and gives 2 x 2.
+    Parameters
+    ----------
+    x : array, table, sparse matrix, tensor, Dask collection, iterator of blocks, or paths
+    y : array, optional
+        As in MATLAB, ``cov(x, y)`` flattens two inputs of one shape, and gives 2 x 2.
+    ddof, weights, missing, device
+        As for `var`.
+
+    Returns
+    -------
+    ndarray of shape (d, d)
+        A vector gives a scalar, and a tensor gives a tensor.
+
+    Examples
+    --------
+    >>> iso.cov([[1, 6], [2, 4], [3, 2]])
+    array([[ 1., -2.],
+           [-2.,  4.]])
     """
     check_amount("ddof", ddof)
     rows, scalar = _variables(x, y)
@@ -68,10 +111,31 @@ def cov(
     return like(covariance[(0, 0) if scalar else ()])
 
 
+@overload
+def corr(x: OwnKind, y: Any = None, **options: Unpack[_Options]) -> Any: ...
+@overload
+def corr(x: object, y: Any = None, **options: Unpack[_Options]) -> Matrix: ...
 def corr(
     x: Any, y: Any = None, *, ddof: float = 1, weights: Any = None, missing: str = "error", device: Any = None
 ) -> Any:
-    """Return Pearson's correlations, shaped as by `cov`. A constant column gives NaN, and ``ddof`` cancels out."""
+    """Return Pearson's correlations between the columns of ``x``, in float64.
+
+    Parameters
+    ----------
+    x, y, ddof, weights, missing, device
+        As for `cov`. ``ddof`` cancels out.
+
+    Returns
+    -------
+    ndarray of shape (d, d)
+        A constant column gives NaN.
+
+    Examples
+    --------
+    >>> iso.corr([[1, 1], [2, 3], [3, 2]])
+    array([[1. , 0.5],
+           [0.5, 1. ]])
+    """
     check_amount("ddof", ddof)
     rows, scalar = _variables(x, y)
     like, found = _moments(rows, weights, missing, device)
@@ -80,13 +144,43 @@ def corr(
 
 @dataclass(frozen=True, eq=False)
 class Moments(moments.Moments):
-    """The count, mean and scatter of some rows. Adding two, of the same columns, gives those of all their rows."""
+    """The count, mean and scatter of some rows. Adding two, of the same columns, gives those of all their rows.
+
+    Attributes
+    ----------
+    count : float
+        The number of rows, or their total weight.
+    mean : ndarray of shape (d,)
+    scatter : ndarray of shape (d, d)
+        The sums of products of deviations from the mean.
+
+    Examples
+    --------
+    >>> both = iso.Moments.of([[1, 6]]) + iso.Moments.of([[2, 4], [3, 2]])
+    >>> both.mean, both.variance()
+    (array([2., 4.]), array([1., 4.]))
+    """
 
     schema: Schema
 
     @classmethod
     def of(cls, x: Any, *, weights: Any = None, missing: str = "error") -> Moments:
-        """Gather the moments of the rows of ``x``, which may be anything that `isotrope.PCA` accepts."""
+        """Gather the moments of the rows of ``x``.
+
+        Parameters
+        ----------
+        x, weights, missing
+            As for `cov`.
+
+        Returns
+        -------
+        Moments
+
+        Examples
+        --------
+        >>> iso.Moments.of([[0, 0], [4, 8]], weights=[3, 1]).mean
+        array([1., 2.])
+        """
         source = source_of(_variables(x, None)[0], weights)
         return cls(**vars(_moments(source, None, missing, None)[1]), schema=source.schema)
 

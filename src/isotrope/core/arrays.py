@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,20 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Vector: TypeAlias = NDArray[np.float64]
 Matrix: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
 DType: TypeAlias = np.dtype[Any]
+
+
+class _Tensor(Protocol):
+    def data_ptr(self) -> int: ...
+
+
+class _DaskCollection(Protocol):
+    def __dask_graph__(self) -> Any: ...
+
+
+# Input whose results come back as tensors, Dask arrays or iterators, and not as NumPy arrays.
+OwnKind: TypeAlias = _Tensor | _DaskCollection | Iterator[Any]
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)

@@ -16,19 +16,46 @@ _on_command_line = False
 
 
 class InputError(ValueError):
-    """The data, a file or an option cannot be used. The message says what, where, and what to do."""
+    """The data, a file or an option cannot be used. The message says what, where, and what to do.
+
+    Examples
+    --------
+    >>> try:
+    ...     iso.PCA(solver="guess").fit(np.eye(3))
+    ... except iso.InputError as error:
+    ...     print(error)
+    solver must be one of ...
+    """
 
 
 class AccuracyError(ArithmeticError):
-    """Even the most careful solver gave an answer that failed its check, so there is no result."""
+    """Even the most accurate solver gave an answer that failed its check, so there is no result.
+
+    Examples
+    --------
+    >>> issubclass(iso.AccuracyError, ArithmeticError)
+    True
+    """
 
 
 class IsotropeWarning(UserWarning):
-    """The result stands, but the caller should know something about it."""
+    """The result stands, but the caller should know something about it.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> warnings.simplefilter("error", iso.IsotropeWarning)  # Stop at any of this package's warnings.
+    """
 
 
 class AccuracyWarning(IsotropeWarning):
-    """Rows that cannot be read again left a result short of the accuracy contract."""
+    """Rows that cannot be read again left a result short of the accuracy contract.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> warnings.simplefilter("error", iso.AccuracyWarning)  # Refuse such a result.
+    """
 
 
 @contextmanager

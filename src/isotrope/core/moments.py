@@ -100,7 +100,7 @@ class Moments:
     scatter : ndarray of shape (d, d), or (d,) where only the variances were gathered
         The sums of products of deviations from the mean.
     rounding_error : ndarray of shape (d,)
-        An estimate of the rounding in the sums: entry (i, j) is off by about ``sqrt(noise[i] * noise[j])``.
+        Entry (i, j) of the scatter is off by about ``sqrt(e[i] * e[j])``, for this vector e.
     """
 
     centre: Centre
@@ -139,10 +139,12 @@ class Moments:
 
     @property
     def count(self) -> float:
+        """The number of rows, or their total weight."""
         return self.centre.count
 
     @property
     def mean(self) -> Vector:
+        """Each column's mean."""
         return self.centre.mean
 
     @property
@@ -162,13 +164,56 @@ class Moments:
         return Moments(centre, scatter, self.rounding_error + other.rounding_error)
 
     def variance(self, ddof: float = 1) -> Vector:
+        """Return each column's variance.
+
+        Parameters
+        ----------
+        ddof : float
+            The sums are divided by ``count - ddof``.
+
+        Returns
+        -------
+        ndarray of shape (d,)
+
+        Examples
+        --------
+        >>> iso.Moments.of([[1, 6], [3, 2]]).variance(ddof=0)
+        array([1., 4.])
+        """
         return self.sum_of_squares / self.centre.degrees_of_freedom(ddof)
 
     def covariance(self, ddof: float = 1) -> Matrix:
+        """Return the covariance matrix.
+
+        Parameters
+        ----------
+        ddof : float
+            The scatter is divided by ``count - ddof``.
+
+        Returns
+        -------
+        ndarray of shape (d, d)
+
+        Examples
+        --------
+        >>> iso.Moments.of([[1, 6], [3, 2]]).covariance()
+        array([[ 2., -4.],
+               [-4.,  8.]])
+        """
         return self.scatter / self.centre.degrees_of_freedom(ddof)
 
     def correlation(self) -> Matrix:
-        """Return Pearson's correlations. A constant column has none: its row and column are NaN."""
+        """Return Pearson's correlations. A constant column has none: its row and column are NaN.
+
+        Returns
+        -------
+        ndarray of shape (d, d)
+
+        Examples
+        --------
+        >>> iso.Moments.of([[1, 1], [2, 3], [3, 2]]).correlation()[0]
+        array([1. , 0.5])
+        """
         self.centre.degrees_of_freedom(0 if self.centre.rows > 1 else 1)
         std = np.sqrt(np.where(self.sum_of_squares > 0, self.sum_of_squares, np.nan))
         correlation = np.clip(self.scatter / np.outer(std, std), -1, 1)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from isotrope.compute.device import to_host
-from isotrope.core.arrays import Matrix, reciprocal
+from isotrope.core.arrays import Array, Matrix, OwnKind, Vector, reciprocal
 from isotrope.core.truncation import Truncation
 from isotrope.estimators.base import SpectralEstimator, fitted
 from isotrope.methods.counts import component_counts
@@ -42,29 +42,109 @@ class PCA(SpectralEstimator, PCAOptions):
         Seeds the Krylov solver's start, and parallel analysis.
     device : str, optional
         A torch device, such as "cuda", to stream host data through.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (k, d)
+        The principal axes, one a row.
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (k,)
+        The variance along each axis, and its share of the total. ``help(PCA)`` lists the other attributes.
+
+    Examples
+    --------
+    >>> X = [[0, 0], [2, 1], [4, 2], [6, 5]]
+    >>> pca = iso.PCA(0.95).fit(X)
+    >>> pca.components_.round(2), pca.explained_variance_ratio_.round(2)
+    (array([[0.77, 0.64]]), array([0.98]))
     """
 
     _method_type = PCAMethod
 
-    loadings_ = fitted("loadings", "The axes times their standard deviations, one variable a row.")
-    noise_variance_ = fitted("spectrum.noise_variance", "The mean variance of the directions that were not kept.")
-    variable_contributions_ = fitted(lambda found: found.spectrum.axes.T**2, "Each variable's share of each axis.")
+    loadings_ = fitted[Matrix]("loadings", "The axes times their standard deviations, one variable a row.")
+    noise_variance_ = fitted[float](
+        "spectrum.noise_variance", "The mean variance of the directions that were not kept."
+    )
+    variable_contributions_ = fitted[Matrix](
+        lambda found: found.spectrum.axes.T**2, "Each variable's share of each axis."
+    )
 
+    @overload
+    def reduce(self, X: OwnKind, *, n_dimensions: int | float | None = None, keep_info: float | None = None) -> Any: ...
+    @overload
+    def reduce(
+        self, X: object, *, n_dimensions: int | float | None = None, keep_info: float | None = None
+    ) -> Array: ...
     def reduce(self, X: Any, *, n_dimensions: int | float | None = None, keep_info: float | None = None) -> Any:
-        """Return the scores on fewer of the kept components, without a refit."""
+        """Return the scores on fewer of the kept components, without a refit.
+
+        Parameters
+        ----------
+        X : rows of any kind that `fit` takes, with the same columns
+        n_dimensions : int or float, optional
+            A count, or a share of the variance.
+        keep_info : float, optional
+            Instead, a share of the sum of singular values.
+
+        Returns
+        -------
+        ndarray of shape (n, fewer)
+
+        Examples
+        --------
+        >>> X = [[0, 0], [2, 1], [4, 2], [6, 5]]
+        >>> iso.PCA().fit(X).reduce(X, n_dimensions=1).shape
+        (4, 1)
+        """
         smaller = self.model_.result.truncate(Truncation.of(n_dimensions, keep_info, "n_dimensions"))
         return replace(self.model_, result=smaller).transform(self._source(X), "PCA")
 
     def compress_rows(self) -> Matrix:
-        """Return k rows that stand in for all n: the axes times their singular values."""
+        """Return k rows that stand in for all n: the axes times their singular values.
+
+        Returns
+        -------
+        ndarray of shape (k, d)
+
+        Examples
+        --------
+        >>> iso.PCA(1, center=False).fit([[3, 6], [4, 8]]).compress_rows()
+        array([[ 5., 10.]])
+        """
         return self.singular_values_[:, None] * self.components_
 
     def component_counts(self) -> dict[str, int]:
-        """Return how many components each of the usual rules would keep."""
+        """Return how many components each of the usual rules would keep.
+
+        Returns
+        -------
+        dict
+            From each rule's name to its count. A rule that needs more of the spectrum than was found is left out.
+
+        Examples
+        --------
+        >>> X = [[0, 0], [2, 1], [4, 2], [6, 5]]
+        >>> iso.PCA().fit(X).component_counts()["95% of the variance"]
+        1
+        """
         return component_counts(self.model_.result)
 
     def row_contributions(self, X: Any) -> Matrix:
-        """Return each row's share of each component's variance. Over the training rows, they add up to 1."""
+        """Return each row's share of each component's variance. Over the training rows, they add up to 1.
+
+        Parameters
+        ----------
+        X : rows of any kind that `fit` takes, with the same columns
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+
+        Examples
+        --------
+        >>> X = [[0, 0], [2, 1], [4, 2], [6, 5]]
+        >>> iso.PCA().fit(X).row_contributions(X).sum(axis=0)
+        array([1., 1.])
+        """
         squares = (
             np.full(self.n_components_, self.model_.result.spectrum.standardization.dof)
             if self.whiten
@@ -75,18 +155,71 @@ class PCA(SpectralEstimator, PCAOptions):
     def _distances(self, X: Any) -> Any:
         return self._measure(X, self.model_.result.gaussian.distances, 2)
 
+    @overload
+    def t2(self, X: OwnKind) -> Any: ...
+    @overload
+    def t2(self, X: object) -> Vector: ...
     def t2(self, X: Any) -> Any:
-        """Return Hotelling's T2: each row's squared distance from the mean within the components, in their spreads."""
+        """Return Hotelling's T2: the sum of each row's squared scores, each divided by its component's variance.
+
+        Parameters
+        ----------
+        X : rows of any kind that `fit` takes, with the same columns
+
+        Returns
+        -------
+        ndarray of shape (n,)
+
+        Examples
+        --------
+        >>> iso.PCA(1).fit([[-1, 0], [0, 0], [1, 0]]).t2([[2, 3]])
+        array([4.])
+        """
         return self._measure(X, self.model_.result.gaussian.distances)[:, 0]
 
+    @overload
+    def q(self, X: OwnKind) -> Any: ...
+    @overload
+    def q(self, X: object) -> Vector: ...
     def q(self, X: Any) -> Any:
-        """Return each row's squared distance from the span of the components."""
+        """Return each row's squared distance from the span of the components.
+
+        Parameters
+        ----------
+        X : rows of any kind that `fit` takes, with the same columns
+
+        Returns
+        -------
+        ndarray of shape (n,)
+
+        Examples
+        --------
+        >>> iso.PCA(1).fit([[-1, 0], [0, 0], [1, 0]]).q([[2, 3]])
+        array([9.])
+        """
         return self._distances(X)[:, 1]
 
     def outliers(self, X: Any, alpha: float = 0.01, *, training: bool = False) -> Outliers:
-        """Compare T2 and Q with limits that a share ``alpha`` of Gaussian rows would each pass.
+        """Compare each row's T2 and Q with their control limits.
 
-        Set ``training`` for the rows that were fitted: in a small table, they lie closer than new ones would.
+        Parameters
+        ----------
+        X : rows of any kind that `fit` takes, with the same columns
+        alpha : float
+            The share of Gaussian rows that would exceed each limit.
+        training : bool
+            Whether these are the rows that were fitted. In a small table, they lie closer than new ones would.
+
+        Returns
+        -------
+        Outliers
+            ``t2``, ``q``, ``t2_limit`` and ``q_limit``, and the masks ``by_t2``, ``by_q`` and ``flagged``.
+
+        Examples
+        --------
+        >>> X = np.random.default_rng(0).normal(size=(200, 3)) * [5, 1, 1]
+        >>> iso.PCA(1).fit(X).outliers([[1, 0, 0], [0, 9, 0]]).flagged
+        array([False,  True])
         """
         return Outliers.of(self.model_.result, _on_host(self._distances(X)), alpha, training)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from isotrope.core.arrays import Matrix, Vector
 from isotrope.estimators.base import SpectralEstimator, fitted
 from isotrope.methods.whitening import WhiteningMethod, WhiteningOptions
 
@@ -26,10 +27,23 @@ class Whitening(SpectralEstimator, WhiteningOptions):
         "auto" divides by cross-validated variances, so that new rows are not stretched along noise.
     ddof, missing, solver, random_state, device
         As for `PCA`.
+
+    Attributes
+    ----------
+    whitening_ : ndarray of shape (d, k)
+        The matrix W of ``(X - mean_) @ W``. ``help(Whitening)`` lists the other attributes.
+
+    Examples
+    --------
+    >>> X = [[0, 0], [2, 1], [4, 2], [6, 5]]
+    >>> np.allclose(iso.cov(iso.Whitening().fit_transform(X)), np.eye(2))
+    True
     """
 
     _method_type = WhiteningMethod
 
-    variances_ = fitted("variances", "What is divided out along each axis, with shrinkage and eps. Null axes have 0.")
-    amplification_ = fitted("amplification", "The largest factor by which any direction is stretched.")
-    whitening_ = fitted(lambda found: found.projection.forward.matrix(), "The matrix W of ``(X - mean_) @ W``.")
+    variances_ = fitted[Vector](
+        "variances", "What is divided out along each axis, with shrinkage and eps. Null axes have 0."
+    )
+    amplification_ = fitted[float]("amplification", "The largest factor by which any direction is stretched.")
+    whitening_ = fitted[Matrix](lambda found: found.projection.forward.matrix(), "The matrix W of ``(X - mean_) @ W``.")

@@ -50,6 +50,15 @@ def scatter(
     random_state : int
         Seeds that sample.
     ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> ax = iso.plot.scatter(iso.PCA(2).fit(X), X, labels=X[:, 0] > 0)
     """
     view = View.of(model).for_scores
     chosen = _chosen(components, len(view.names), 3 if ax is None or ax.name == "3d" else 2)
@@ -70,6 +79,21 @@ def biplot(
     """Draw two scores as `scatter` does, with an arrow for each of the ``max_arrows`` columns that load highest.
 
     The arrows are the loadings, all stretched alike. The top and right edges give their scale.
+
+    Parameters
+    ----------
+    model, X, labels, components, max_points, random_state, ax
+        As for `scatter`.
+    max_arrows : int
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> ax = iso.plot.biplot(iso.PCA(2).fit(X), X)
     """
     view = View.of(model).ordered
     chosen = _chosen(components, len(view.names), 2) if len(view.names) > 1 else []

@@ -25,8 +25,22 @@ IMAGES_SHOWN, LOADINGS_SHOWN = 24, 8
 def components(model: Any, *, n: int | None = None, image_shape: Any = None, ax: Any = None) -> Any:
     """Draw the first ``n`` components: as images if the rows are images, and otherwise as a table of loadings.
 
-    ``image_shape`` is (height, width), that with 3 colours first or last, or "square". A model that was fitted on a
-    file of images knows its own.
+    Parameters
+    ----------
+    model : a fitted estimator
+    n : int, optional
+    image_shape : tuple or "square", optional
+        (height, width), or that with 3 colours first or last. A model fitted on a file of images knows its own.
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(50, 16))
+    >>> ax = iso.plot.components(iso.PCA(4).fit(X), image_shape=(4, 4))
     """
     view = View.of(model).ordered
     shape = images.shape_of(image_shape, view.model.schema)
@@ -47,6 +61,23 @@ def reconstruction(
     """Draw the first ``n`` complete rows of ``X``, and the same rebuilt from each count of components in ``k``.
 
     Images (see `components`) make a grid, 8 across by default. Other rows are lines over the columns, 1 by default.
+
+    Parameters
+    ----------
+    model, X, ax
+        As for `scatter`.
+    k : int or sequence of int, optional
+    n : int, optional
+    image_shape : tuple or "square", optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(50, 16))
+    >>> ax = iso.plot.reconstruction(iso.PCA(8).fit(X), X, k=[2, 8], image_shape="square")
     """
     view, rows = View.of(model).ordered, LabelledRows.of(X)
     shape = images.shape_of(image_shape, view.model.schema, rows.source.schema)

@@ -16,9 +16,23 @@ BARS = 40
 
 
 def scree(model: Any, *, n: int | None = None, ax: Any = None) -> Any:
-    """Draw each component's share of the variance, and their running total.
+    """Draw each component's share of the variance, and their running total. Those that the model kept are coloured.
 
-    Those that the model kept are coloured. ``n`` shows only the first so many.
+    Parameters
+    ----------
+    model : a fitted estimator
+    n : int, optional
+        Show only the first so many.
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(50, 5))
+    >>> ax = iso.plot.scree(iso.PCA(2).fit(X))
     """
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 

@@ -28,6 +28,10 @@ def declare_solver() -> Any:
     return declare("auto", "Changes only the speed.", SOLVERS)
 
 
+def declare_kaiser() -> Any:
+    return declare(None, "Kaiser normalisation. By default, for varimax and promax.")
+
+
 def declare_seed() -> Any:
     return declare(0, "Seeds any random start.")
 

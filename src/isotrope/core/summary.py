@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from isotrope.core.arrays import Vector
+import numpy as np
+
+from isotrope.core.arrays import Matrix, Vector
 
 # A longer table shows its head and its last row.
 _ROWS_SHOWN = 12
@@ -53,6 +55,13 @@ def variance_table(names: Sequence[str], variances: Vector, shares: Vector, styl
         for name, variance, share, total in zip(names, variances, shares, shares.cumsum(), strict=True)
     ]
     return TextTable.shortened("Variance explained", ["", "variance", "share", "cumulative"], rows)
+
+
+def correlation_table(title: str, names: Sequence[str], matrix: Matrix) -> list[TextTable]:
+    """Return the table of the first few correlations, or none if they would all show as zero."""
+    names, matrix = names[:_ROWS_SHOWN], matrix[:_ROWS_SHOWN, :_ROWS_SHOWN]
+    rows = [[name, *(f"{value:z.3f}" for value in row)] for name, row in zip(names, matrix, strict=True)]
+    return [TextTable(title, ["", *names], rows)] if np.triu(matrix, 1).round(3).any() else []
 
 
 def _display_width(text: str) -> int:

@@ -32,6 +32,11 @@ class PCA(SpectralEstimator, PCAOptions):
         Whether to divide each column by its standard deviation. Constant columns are left alone.
     whiten : bool
         Whether to divide the scores by their standard deviations. Null directions give 0.
+    rotation : {None, "varimax", "quartimax", "promax", "oblimin", "geomin", "random"}
+        Rotates the kept components towards simple structure, as in factor analysis. "random" spreads the variance
+        over the scores, for quantising. Neither changes the reconstruction.
+    kaiser : bool, optional
+        Whether rows of loadings are given unit length while they are rotated. By default, for varimax and promax.
     ddof : float
         Variances are sums of squares over ``n - ddof``.
     missing : {"error", "drop", "mean", "em"}
@@ -39,7 +44,7 @@ class PCA(SpectralEstimator, PCAOptions):
     solver : {"auto", "covariance", "gram", "krylov", "qr"}
         Every one meets the accuracy contract, so this changes only the speed.
     random_state : int
-        Seeds the Krylov solver's start, and parallel analysis.
+        Seeds the Krylov solver's start, parallel analysis and the rotation.
     device : str, optional
         A torch device, such as "cuda", to stream host data through.
 
@@ -60,13 +65,16 @@ class PCA(SpectralEstimator, PCAOptions):
 
     _method_type = PCAMethod
 
+    components_ = fitted[Matrix]("axes", "The principal axes, one a row. With a rotation, the rotated axes.")
+    explained_variance_ = fitted[Vector]("variances", "The variance that each component explains.")
+    explained_variance_ratio_ = fitted[Vector]("shares", "Each component's share of the total variance.")
+    component_correlation_ = fitted[Matrix]("correlation", "The correlations between the scores, k x k.")
+    rotation_matrix_ = fitted[Matrix | None]("rotation_matrix", "What the unrotated scores are multiplied by, or None.")
     loadings_ = fitted[Matrix]("loadings", "The axes times their standard deviations, one variable a row.")
     noise_variance_ = fitted[float](
         "spectrum.noise_variance", "The mean variance of the directions that were not kept."
     )
-    variable_contributions_ = fitted[Matrix](
-        lambda found: found.spectrum.axes.T**2, "Each variable's share of each axis."
-    )
+    variable_contributions_ = fitted[Matrix](lambda found: found.axes.T**2, "Each variable's share of each axis.")
 
     @overload
     def reduce(self, X: OwnKind, *, n_dimensions: int | float | None = None, keep_info: float | None = None) -> Any: ...
@@ -99,7 +107,7 @@ class PCA(SpectralEstimator, PCAOptions):
         return replace(self.model_, result=smaller).transform(self._source(X), "PCA")
 
     def compress_rows(self) -> Matrix:
-        """Return k rows that stand in for all n: the axes times their singular values.
+        """Return k rows that stand in for all n: the unrotated axes times their singular values.
 
         Returns
         -------
@@ -110,7 +118,7 @@ class PCA(SpectralEstimator, PCAOptions):
         >>> iso.PCA(1, center=False).fit([[3, 6], [4, 8]]).compress_rows()
         array([[ 5., 10.]])
         """
-        return self.singular_values_[:, None] * self.components_
+        return self.singular_values_[:, None] * self.model_.result.spectrum.axes
 
     def component_counts(self) -> dict[str, int]:
         """Return how many components each of the usual rules would keep.
@@ -145,11 +153,7 @@ class PCA(SpectralEstimator, PCAOptions):
         >>> iso.PCA().fit(X).row_contributions(X).sum(axis=0)
         array([1., 1.])
         """
-        squares = (
-            np.full(self.n_components_, self.model_.result.spectrum.standardization.dof)
-            if self.whiten
-            else self.singular_values_**2
-        )
+        squares = self.model_.result.score_stds**2 * self.model_.result.spectrum.standardization.dof
         return _on_host(self.model_.transform(self._source(X), "PCA")) ** 2 * reciprocal(squares)
 
     def _distances(self, X: Any) -> Any:
@@ -228,7 +232,7 @@ class PCA(SpectralEstimator, PCAOptions):
 
         Parameters
         ----------
-        X : array-like of shape (n, d)
+        X : rows of any kind that `fit` takes, with the same columns
             The rows to explain, such as those that `outliers` flagged.
 
         Returns
@@ -238,8 +242,6 @@ class PCA(SpectralEstimator, PCAOptions):
 
         Examples
         --------
-        >>> import numpy as np
-        >>> import isotrope as iso
         >>> rng = np.random.default_rng(0)
         >>> X = rng.standard_normal((200, 1)) + 0.1 * rng.standard_normal((200, 5))
         >>> int(iso.PCA(1).fit(X).contributions([[0, 0, 0, 2, 0]]).q.argmax())

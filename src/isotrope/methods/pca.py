@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -9,18 +10,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from isotrope.compute.threads import cached_job
-from isotrope.core.arrays import Matrix, Vector
-from isotrope.core.errors import InputError, option
+from isotrope.compute.threads import cached_job, job, quiet_blas
+from isotrope.core.arrays import Array, Matrix, Vector, reciprocal
+from isotrope.core.errors import InputError, IsotropeWarning, option
 from isotrope.core.moments import Centre, SufficientStats, stats_from_record
-from isotrope.core.options import check_declared, declare, declare_ddof, declare_seed, declare_solver
+from isotrope.core.options import check_declared, declare, declare_ddof, declare_kaiser, declare_seed, declare_solver
 from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, SavedFields, prefixed
 from isotrope.core.schema import Schema, quoted
 from isotrope.core.spectrum import Spectrum
 from isotrope.core.standardization import Standardization
-from isotrope.core.summary import Summary, TextTable, variance_table
+from isotrope.core.summary import Summary, TextTable, correlation_table, variance_table
 from isotrope.core.truncation import Bounds, Truncation
+from isotrope.methods.factors.rotation import ROTATIONS, explained_variances, rotate
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
 from isotrope.solvers import solve as solvers
@@ -29,6 +31,8 @@ from isotrope.sources.source import Source
 
 # A column with this share of the variance is the first component by itself, usually because of its units.
 _DOMINANT = 0.9
+# A rotation is sought from this many starts, as in factor analysis. Past this many components they take minutes.
+_STARTS, _MANY_COMPONENTS = 20, 30
 # A summary shows the loadings of up to this many columns, on this many components.
 _COLUMNS_SHOWN, _COMPONENTS_SHOWN = 30, 6
 
@@ -43,6 +47,10 @@ class PCAOptions:
     center: bool = declare(True, "Whether to take off each column's mean.")
     scale: bool = declare(False, "Divide each column by its standard deviation.")
     whiten: bool = declare(False, "Divide the scores by their standard deviations.")
+    rotation: str | None = declare(
+        None, "Rotate towards simple structure, or at random to spread the variance.", (None, *ROTATIONS, "random")
+    )
+    kaiser: bool | None = declare_kaiser()
     ddof: float = declare_ddof()
     solver: str = declare_solver()
     random_state: Any = declare_seed()
@@ -61,7 +69,8 @@ class PCAMethod(PCAOptions):
         truncation = Truncation.of(
             None if self.by_parallel_analysis and self.keep_info is None else self.n_components, self.keep_info
         )
-        return Request(truncation, self.center, self.scale, self.ddof, self.whiten, self.solver, self.random_state)
+        invert = self.whiten or self.rotation in ROTATIONS
+        return Request(truncation, self.center, self.scale, self.ddof, invert, self.solver, self.random_state)
 
     def fit(self, source: Source) -> PCAResult:
         if self.by_parallel_analysis and not source.rereadable:
@@ -90,7 +99,36 @@ class PCAMethod(PCAOptions):
         spectrum, stats = decompose(request)
         if self.whiten:
             spectrum.warn_of_negligible()
-        return PCAResult(self, spectrum, stats)
+        return PCAResult(self, spectrum, stats, self.rotation_matrix(spectrum))
+
+    def rotation_matrix(self, spectrum: Spectrum) -> Matrix | None:
+        """Return what the unrotated scores are multiplied by. Null components stay as they are."""
+        if self.rotation is None:
+            return None
+        rng, matrix = np.random.default_rng(self.random_state), np.eye(len(spectrum.values))
+        # Turning scores that are not whitened divides by nothing, so null ones can take a share of the variance too.
+        live = np.flatnonzero(~spectrum.null | (self.rotation == "random" and not self.whiten))
+        if len(live) < 2:
+            return matrix
+        with quiet_blas(len(live)):
+            if self.rotation == "random":
+                turn, triangle = np.linalg.qr(rng.standard_normal((len(live), len(live))))
+                turn *= np.sign(triangle.diagonal())  # Without this, QR's own signs would bias the draw.
+            else:
+                turn = self._to_simple_structure(self.rotation, spectrum, live, rng)
+        matrix[np.ix_(live, live)] = turn
+        return matrix
+
+    def _to_simple_structure(self, name: str, spectrum: Spectrum, live: Array, rng: np.random.Generator) -> Matrix:
+        # The criteria expect loadings of a correlation's size, so the unit is the columns' mean variance.
+        stds = np.sqrt(spectrum.shares[live] * np.count_nonzero(spectrum.standardization.sum_of_squares))
+        n_starts = _STARTS if len(live) <= _MANY_COMPONENTS else 1
+        # A constant column's loadings may be rounding error, which Kaiser's normalisation would blow up.
+        loadings = spectrum.axes[live].T[spectrum.standardization.sum_of_squares > 0] * stds
+        rotated = rotate(loadings, name, self.kaiser, n_starts, rng).in_order()
+        if not rotated.converged:
+            warnings.warn(f"The {name} rotation did not converge. Keep fewer components.", IsotropeWarning, 2)
+        return rotated.axes if self.whiten else rotated.axes / stds[:, None] * np.linalg.norm(rotated.pattern, axis=0)
 
 
 def above_noise(values: Vector, standardization: Standardization, seed: int) -> int:
@@ -103,20 +141,27 @@ def above_noise(values: Vector, standardization: Standardization, seed: int) -> 
 
 @dataclass(frozen=True, eq=False)
 class PCAResult:
+    """A spectrum, which is never rotated, and the k x k matrix that its scores are multiplied by, if any."""
+
     options: PCAMethod
     spectrum: Spectrum
     stats: SufficientStats | None
+    rotation_matrix: Matrix | None = None
 
     kind: ClassVar[str] = "pca"
     estimator: ClassVar[str] = "PCA"
 
     def to_fields(self) -> Fields:
-        return self.spectrum.to_fields() | (prefixed("moments_", self.stats.to_fields()) if self.stats else {})
+        moments = prefixed("moments_", self.stats.to_fields()) if self.stats else {}
+        return self.spectrum.to_fields() | moments | {"rotation_matrix": self.rotation_matrix}
 
     @classmethod
     def from_record(cls, record: SavedFields, schema: Schema) -> PCAResult:
         stats = stats_from_record(record.within("moments_"))
-        return cls(record.options(PCAMethod), Spectrum.from_record(record, schema), stats)
+        options, spectrum = record.options(PCAMethod), Spectrum.from_record(record, schema)
+        rotation_matrix = record.array("rotation_matrix", "k k") if options.rotation else None
+        record.require(rotation_matrix is None or np.linalg.slogdet(rotation_matrix)[0], "rotation_matrix")
+        return cls(options, spectrum, stats, rotation_matrix)
 
     @property
     def centre(self) -> Centre:
@@ -125,13 +170,71 @@ class PCAResult:
     @cached_job
     def projection(self) -> Projection:
         spectrum, standardization = self.spectrum, self.spectrum.standardization
-        if not self.options.whiten:
-            return Projection(standardization.map_in(spectrum.axes.T), standardization.map_out(spectrum.axes))
-        return spectrum.stretched(np.where(spectrum.null, 0, np.sqrt(spectrum.variances)))
+        weights = spectrum.axes.T * reciprocal(self._divisors) if self.options.whiten else spectrum.axes.T
+        weights = weights if self.rotation_matrix is None else weights @ self.rotation_matrix
+        return Projection(standardization.map_in(weights), standardization.map_out(self._patterns))
+
+    @property
+    def _divisors(self) -> Vector:
+        """What each unrotated score is divided by. Zero gives a score of zero."""
+        spectrum = self.spectrum
+        whitened = np.where(spectrum.null, 0, np.sqrt(spectrum.variances))
+        return whitened if self.options.whiten else np.ones_like(whitened)
+
+    @cached_job
+    def _inverse_rotation(self) -> Matrix:
+        assert self.rotation_matrix is not None
+        return np.linalg.inv(self.rotation_matrix)
+
+    @property
+    def _patterns(self) -> Matrix:
+        """What one unit of each score adds to the standardised columns."""
+        patterns = self._divisors[:, None] * self.spectrum.axes if self.options.whiten else self.spectrum.axes
+        return patterns if self.rotation_matrix is None else self._inverse_rotation @ patterns
+
+    @property
+    def _score_root(self) -> Matrix:
+        """R, such that R'R is the covariance of the scores."""
+        stds = np.sqrt(self.spectrum.variances) * reciprocal(self._divisors)
+        return np.diag(stds) if self.rotation_matrix is None else stds[:, None] * self.rotation_matrix
+
+    @property
+    def score_stds(self) -> Vector:
+        return np.linalg.norm(self._score_root, axis=0)
+
+    @cached_job
+    def correlation(self) -> Matrix:
+        """The correlations between the scores."""
+        root = self._score_root * reciprocal(self.score_stds)
+        correlation = root.T @ root
+        np.fill_diagonal(correlation, 1)
+        return correlation
 
     @property
     def loadings(self) -> Matrix:
-        return self.spectrum.axes.T * np.sqrt(self.spectrum.variances)
+        if self.rotation_matrix is None:
+            return self.spectrum.axes.T * np.sqrt(self.spectrum.variances)
+        return self._patterns.T * self.score_stds
+
+    @property
+    def axes(self) -> Matrix:
+        """The unit vector that each score moves a row along."""
+        if self.rotation_matrix is None:
+            return self.spectrum.axes
+        lengths = np.linalg.norm(self._patterns, axis=1)[:, None]
+        return np.divide(self._patterns, lengths, out=self.spectrum.axes.copy(), where=lengths > 0)
+
+    @property
+    def variances(self) -> Vector:
+        """The variance that each component explains. A rotation shares the same total out anew."""
+        if self.rotation_matrix is None:
+            return self.spectrum.variances
+        return explained_variances(self.loadings, self.correlation)
+
+    @property
+    def shares(self) -> Vector:
+        standardization = self.spectrum.standardization
+        return self.variances * standardization.dof / (standardization.total or 1.0)
 
     @cached_job
     def bounds(self) -> Bounds | None:
@@ -165,7 +268,7 @@ class PCAResult:
         """Keep fewer components, without reading the rows again."""
         spectrum = self.spectrum
         if truncation.power == 2 or (truncation.share == 1 and spectrum.rank is not None):
-            return replace(self, spectrum=spectrum.truncated(spectrum.count_for(truncation)))
+            return self._first(spectrum.count_for(truncation))
         if not (
             self.bounds
             and (
@@ -178,24 +281,32 @@ class PCAResult:
                 f"{option('keep_info')} needs every singular value, and this fit found only the leading ones exactly. "
                 f"Fit with {option('keep_info')}, or cut by a count."
             )
-        return replace(self, spectrum=spectrum.truncated(min(count, spectrum.standardization.size)))
+        return self._first(min(count, spectrum.standardization.size))
+
+    @job
+    def _first(self, count: int) -> PCAResult:
+        spectrum = self.spectrum.truncated(count)
+        if count == len(self.spectrum.values):
+            return self
+        return replace(self, spectrum=spectrum, rotation_matrix=self.options.rotation_matrix(spectrum))
 
     def output_names(self, schema: Schema) -> list[str]:
-        return [f"PC{number}" for number in range(1, len(self.spectrum.values) + 1)]
+        prefix = "RC" if self.options.rotation else "PC"
+        return [f"{prefix}{number}" for number in range(1, len(self.spectrum.values) + 1)]
 
     def figures(self) -> dict[str, Any]:
         spectrum = self.spectrum
         return {
-            "explained_variance": spectrum.variances,
-            "explained_variance_ratio": spectrum.shares,
+            "explained_variance": self.variances,
+            "explained_variance_ratio": self.shares,
             "singular_values": spectrum.values,
             "rank": spectrum.rank,
             "solver": spectrum.solver,
-        }
+        } | ({"component_correlation": self.correlation} if self.options.rotation else {})
 
     def summary(self, schema: Schema) -> Summary:
         spectrum, names = self.spectrum, self.output_names(schema)
-        shares, kept = spectrum.shares, f"Kept {spectrum.shares.sum():.2%} of the variance"
+        shares, kept = self.shares, f"Kept {spectrum.shares.sum():.2%} of the variance"
         if (bounds := spectrum.bounds) and spectrum.standardization.total:
             info, most, least = (spectrum.values.sum() / values.sum() for values in bounds)
             # Only the decimals that the unkept values can vouch for are shown.
@@ -205,6 +316,7 @@ class PCAResult:
             "centred" if self.options.center else "not centred",
             *["scaled"] * bool(self.options.scale),
             *["whitened"] * bool(self.options.whiten),
+            *[f"{self.options.rotation} rotation"] * bool(self.options.rotation),
         ]
         facts = [f"{kept} ({', '.join(steps)}).", *spectrum.facts()]
         columns = spectrum.standardization.scaled_sum_of_squares
@@ -214,9 +326,11 @@ class PCAResult:
                 f"{columns.max() / spectrum.standardization.total:.2%} of the variance. "
                 f"If the columns' units differ, use {option('scale', True)}."
             )
-        tables = [variance_table(names, spectrum.variances, shares, ".6g")]
+        tables = [variance_table(names, self.variances, shares, ".6g")]
         if schema.width <= _COLUMNS_SHOWN:
             cells = [[f"{value:.4g}" for value in row] for row in self.loadings[:, :_COMPONENTS_SHOWN]]
             named = [[label, *row] for label, row in zip(schema.labels, cells, strict=True)]
             tables.append(TextTable("Loadings", ["", *names[:_COMPONENTS_SHOWN]], named))
+        if self.options.rotation in ROTATIONS:
+            tables += correlation_table("Component correlations", names, self.correlation)
         return Summary(f"PCA: {self.centre.rows:,} x {schema.width:,} -> {len(names):,}", facts, tables)

@@ -80,7 +80,7 @@ class View:
         result = self.model.result
         if isinstance(result, WhiteningResult):
             return self.names[index]
-        return f"{self.names[index]} ({(result.spectrum if self.principal else result).shares[index]:.1%})"
+        return f"{self.names[index]} ({result.shares[index]:.1%})"
 
     def scorer(self, chosen: Sequence[int]) -> RowFunction:
         """Return the function that works out only the chosen scores."""

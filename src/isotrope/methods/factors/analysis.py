@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from isotrope.compute.threads import cached_job, quiet_blas
-from isotrope.core.arrays import FLOAT32, Array, Matrix, Vector
+from isotrope.core.arrays import Array, Matrix, Vector
 from isotrope.core.errors import (
     InputError,
     IsotropeWarning,
@@ -21,11 +21,10 @@ from isotrope.core.errors import (
     whole_number,
 )
 from isotrope.core.moments import Centre
-from isotrope.core.options import check_declared, declare, declare_seed
+from isotrope.core.options import check_declared, declare, declare_kaiser, declare_seed
 from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, SavedFields
 from isotrope.core.schema import Schema
-from isotrope.core.spectrum import axis_signs
 from isotrope.core.standardization import Standardization
 from isotrope.core.summary import Summary
 from isotrope.methods.factors import observed as observe
@@ -33,7 +32,7 @@ from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.extraction import EXTRACTIONS, Limits
 from isotrope.methods.factors.fit_statistics import FitStatistics, fit_statistics
 from isotrope.methods.factors.observed import Observed
-from isotrope.methods.factors.rotation import ROTATIONS, Rotated, rotate
+from isotrope.methods.factors.rotation import ROTATIONS, Rotated, explained_variances, rotate
 from isotrope.methods.factors.summary import doubts, summarise
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
@@ -57,7 +56,7 @@ class FactorOptions:
     rotation: str | None = declare(None, "The last three let the factors correlate.", (None, *ROTATIONS))
     scores: str = declare("regression", "The kind of scores that -o writes.", ("regression", "bartlett"))
     correlation: str = declare("pearson", "Polychoric correlations suit rating scales.", ("pearson", "polychoric"))
-    kaiser: bool | None = declare(None, "Kaiser normalisation. By default, for varimax and promax.")
+    kaiser: bool | None = declare_kaiser()
     n_starts: int = declare(20, "Starts for the rotation, and for a doubtful fit.")
     min_uniqueness: float = declare(0.005, "Where a Heywood case stops.")
     tol: float = declare(1e-6, "The gradient that counts as converged.")
@@ -98,11 +97,12 @@ class FactorMethod(FactorOptions):
         with quiet_blas(correlations.order):
             limits = Limits(self.min_uniqueness, self.tol, self.max_iter, self.n_starts, self.random_state)
             extraction = EXTRACTIONS[self.method](correlations, k, limits)
-            rotated = Rotated(extraction.loadings, np.eye(k))
+            rotated = Rotated.unrotated(extraction.loadings)
             if self.rotation:
                 rng = np.random.default_rng(self.random_state)
                 rotated = rotate(extraction.loadings, self.rotation, self.kaiser, self.n_starts, rng)
-            pattern, factor_correlation = _in_order(rotated)
+            rotated = rotated.in_order()
+            pattern, factor_correlation = rotated.pattern, rotated.correlation
             weights = self._weights(correlations, pattern, factor_correlation, extraction.uniquenesses)
             statistics = fit_statistics(
                 correlations, standardization.centre.count, extraction.loadings, extraction.uniquenesses
@@ -243,7 +243,7 @@ class FactorResult:
     @property
     def variances(self) -> Vector:
         """The standardised variance that each factor explains. These add up as the communalities do."""
-        return np.sum(self.loadings * self.structure, axis=0)
+        return explained_variances(self.loadings, self.factor_correlation)
 
     @property
     def shares(self) -> Vector:
@@ -269,14 +269,6 @@ class FactorResult:
 
     def summary(self, schema: Schema) -> Summary:
         return summarise(self, schema)
-
-
-def _in_order(rotated: Rotated) -> tuple[Matrix, Matrix]:
-    """Sort factors by the variance that they explain, and make each one's largest loading positive."""
-    pattern, phi = rotated.pattern, rotated.correlation
-    order = np.argsort(-np.sum(pattern * (pattern @ phi), axis=0), kind="stable")
-    signs = axis_signs(pattern.T[order], FLOAT32)
-    return pattern[:, order] * signs, phi[np.ix_(order, order)] * np.outer(signs, signs)
 
 
 def _spread_out(values: Array, varying: Array, elsewhere: float) -> Array:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from isotrope.compute.threads import spans
-from isotrope.core.arrays import Array, Matrix, Vector
+from isotrope.core.arrays import FLOAT32, Array, Matrix, Vector
+from isotrope.core.spectrum import axis_signs
 
 # A loss to minimise, and its gradient, for loadings whose last two axes are variables and factors.
 Criterion: TypeAlias = Callable[[Array], tuple[Array, Array]]
@@ -79,20 +80,39 @@ ROTATIONS = {
 
 @dataclass(frozen=True, eq=False)
 class Rotated:
-    """Pattern loadings P and factor correlations C, with P C Pt equal to the unrotated L Lt."""
+    """Pattern loadings P and factor correlations C, with P C Pt equal to the unrotated L Lt.
+
+    The columns of ``axes`` are the new factors in terms of the old, so that L is P times their transpose.
+    """
 
     pattern: Matrix
     correlation: Matrix
+    axes: Matrix
     converged: bool = True
+
+    @classmethod
+    def unrotated(cls, loadings: Matrix) -> Rotated:
+        return cls(loadings.copy(), np.eye(loadings.shape[1]), np.eye(loadings.shape[1]))
+
+    def in_order(self) -> Rotated:
+        """Sort factors by the variance that they explain, and make each one's largest loading positive."""
+        order = np.argsort(-explained_variances(self.pattern, self.correlation), kind="stable")
+        signs = axis_signs(self.pattern.T[order], FLOAT32)
+        correlation = self.correlation[np.ix_(order, order)] * np.outer(signs, signs)
+        return Rotated(self.pattern[:, order] * signs, correlation, self.axes[:, order] * signs, self.converged)
+
+
+def explained_variances(pattern: Matrix, correlation: Matrix) -> Vector:
+    """Share the common variance among factors that may correlate, as psych does."""
+    return np.sum(pattern * (pattern @ correlation), axis=0)
 
 
 def rotate(loadings: Matrix, name: str, kaiser: bool | None, n_starts: int, rng: np.random.Generator) -> Rotated:
     """Return the best rotation found from the loadings as they are and from ``n_starts - 1`` random turns."""
-    rotation = ROTATIONS[name]
-    pattern, correlation = loadings.copy(), np.eye(loadings.shape[1])
+    rotation, found = ROTATIONS[name], Rotated.unrotated(loadings)
     live = np.flatnonzero(loadings.any(axis=0))  # An empty factor would make an oblique turn singular.
     if len(live) < 2:
-        return Rotated(pattern, correlation)
+        return found
     loadings = loadings[:, live]
     weighted = loadings
     if rotation.kaiser if kaiser is None else kaiser:
@@ -104,11 +124,11 @@ def rotate(loadings: Matrix, name: str, kaiser: bool | None, n_starts: int, rng:
     axes, converged = _best_axes(np.asfortranarray(weighted), rotation, starts)
     if name == "promax":
         axes = axes @ _promax(loadings @ axes)
-    pattern[:, live] = loadings @ np.linalg.inv(axes).T
+    found.pattern[:, live], found.axes[np.ix_(live, live)] = loadings @ np.linalg.inv(axes).T, axes
     if rotation.oblique or name == "promax":
-        correlation[np.ix_(live, live)] = axes.T @ axes
-        np.fill_diagonal(correlation, 1)
-    return Rotated(pattern, correlation, converged)
+        found.correlation[np.ix_(live, live)] = axes.T @ axes
+        np.fill_diagonal(found.correlation, 1)
+    return replace(found, converged=converged)
 
 
 def _promax(loadings: Matrix) -> Matrix:

@@ -10,7 +10,7 @@ import numpy as np
 from isotrope.core.arrays import Array, Matrix
 from isotrope.core.errors import option
 from isotrope.core.schema import Schema
-from isotrope.core.summary import Summary, TextTable, variance_table
+from isotrope.core.summary import Summary, TextTable, correlation_table, variance_table
 from isotrope.methods.factors.extraction import Extraction
 from isotrope.methods.factors.fit_statistics import FitStatistics, degrees_of_freedom
 from isotrope.methods.factors.observed import Observed, column_names
@@ -74,9 +74,7 @@ def summarise(found: FactorResult, schema: Schema) -> Summary:
         cells = np.column_stack([found.loadings[:, : len(shown)], found.communalities, found.uniquenesses])
         title = "Pattern loadings" if oblique else "Loadings"
         tables.append(_table(title, schema.labels, [*shown, "communality", "uniqueness"], cells))
-    if oblique:
-        cells = found.factor_correlation[: len(shown), : len(shown)]
-        tables.append(_table("Factor correlations", shown, shown, cells))
+    tables += correlation_table("Factor correlations", names, found.factor_correlation)
     shape = f"{found.centre.rows:,} x {schema.width:,} -> {len(names):,}"
     return Summary(f"Factor analysis ({', '.join(how)}): {shape}", facts, tables)
 

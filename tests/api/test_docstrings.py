@@ -17,7 +17,7 @@ INTERNAL = {"from_model", "from_record", "from_sums", "to_fields", "extra_repr",
 def public_objects():
     """Map each public class, function, method and property to its name."""
     found = {}
-    for package in (iso, iso.plot):
+    for package in (iso, iso.nn, iso.plot, iso.torch):
         for name in package.__all__:
             found[exported := getattr(package, name)] = name
             for owner in getattr(exported, "__mro__", ()):

@@ -16,8 +16,8 @@ from numba.core import event
 from numpy.testing import assert_array_equal, assert_equal
 from threadpoolctl import threadpool_limits
 
-from isotrope.compute.kernels.batch_norm_team import team
 from isotrope.compute.kernels.jit import compile_for
+from isotrope.compute.kernels.spin_pool import pool
 from isotrope.nn import BatchNorm, buffers
 
 
@@ -29,8 +29,8 @@ def step(seed):
 
 def test_concurrent_callers_get_what_one_thread_does():
     with threadpool_limits(1):
-        team.next_roll_call = 0
-        assert team.muster(8, 10**9) == 1
+        pool.next_wake = 0
+        assert pool.wake(8, 10**9) == 1
         alone = [step(seed) for seed in range(4)]
     with ThreadPoolExecutor(4) as callers:
         for turn, together in enumerate(callers.map(step, list(range(4)) * 8)):
@@ -119,4 +119,4 @@ def test_idle_memory_is_reused_and_bounded():
     held = [new() for _ in range(20)]
     assert len({array.ctypes.data for array in held}) == 20
     del held
-    assert 0 < sum(len(block) for _, block in buffers._blocks.values()) <= buffers.MOST_BYTES
+    assert 0 < sum(len(block) for _, block in buffers._blocks.values()) <= buffers.MAX_BYTES

@@ -18,29 +18,30 @@ import numpy as np
 from isotrope.core.arrays import Array, DType
 
 # Below this many bytes, allocators keep freed blocks themselves.
-SMALLEST = 2**17
+MIN_BYTES = 2**17
 # The most bytes, and blocks, that are kept track of, in use or not. Older ones are freed along with their arrays.
-MOST_BYTES, MOST_BLOCKS = 2**27, 64
-# A load waits for any recent store to the same place in another page. Large inputs start just inside a page, so blocks
-# start halfway through one.
+MAX_BYTES, MAX_BLOCKS = 2**27, 64
+# 4K aliasing: a load waits for any recent store to the same offset in another page. Large inputs start just inside a
+# page, so outputs start halfway through one.
 PAGE = 4096
 
-# Each block, oldest first, with a weak reference to the array that is built on it, and by that reference's id. A block
-# is a ctypes array, and is free once the reference is dead. The references have no callbacks, since Python drops a
-# KeyboardInterrupt that arrives in one. Threads share this, so only atomic operations are used on it.
+# The blocks, oldest first. Each is a ctypes array, kept with a weak reference to the NumPy array that is built on it,
+# under that reference's id. A block is free once its reference is dead.
+# The references have no callbacks, since Python drops a KeyboardInterrupt that arrives in one. Threads share this
+# dictionary, so only atomic operations are used on it.
 _blocks: dict[int, tuple[weakref.ref[Array], Any]] = {}
 
 
 def _take(size: int) -> Any:
     known = list(_blocks.values())
-    for watcher, block in reversed(known):
-        if len(block) == size and watcher() is None and _blocks.pop(id(watcher), None) is not None:
+    for reference, block in reversed(known):
+        if len(block) == size and reference() is None and _blocks.pop(id(reference), None) is not None:
             return block
     kept = size
-    for count, (watcher, block) in enumerate(reversed(known), 2):
+    for count, (reference, block) in enumerate(reversed(known), 2):
         kept += len(block)
-        if kept > MOST_BYTES or count > MOST_BLOCKS:
-            _blocks.pop(id(watcher), None)
+        if kept > MAX_BYTES or count > MAX_BLOCKS:
+            _blocks.pop(id(reference), None)
     spare = np.empty(size + PAGE, np.uint8)
     return (ctypes.c_char * size).from_buffer(spare.data, (PAGE // 2 - spare.ctypes.data) % PAGE)
 
@@ -49,8 +50,8 @@ def _borrow(size: int, shape: tuple[int, ...], dtype: DType) -> Array:
     block = _take(size)
     # Every view of this array keeps it alive, since what lies under it is not an array.
     array = np.ndarray(shape, dtype, block)
-    watcher = weakref.ref(array)
-    _blocks[id(watcher)] = watcher, block
+    reference = weakref.ref(array)
+    _blocks[id(reference)] = reference, block
     return array
 
 
@@ -58,5 +59,5 @@ def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], Array]:
     """Return a function that makes uninitialised arrays."""
     size = prod(shape) * dtype.itemsize
     return (
-        partial(_borrow, size, shape, dtype) if SMALLEST <= size <= MOST_BYTES // 2 else partial(np.empty, shape, dtype)
+        partial(_borrow, size, shape, dtype) if MIN_BYTES <= size <= MAX_BYTES // 2 else partial(np.empty, shape, dtype)
     )

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from isotrope.compute.kernels.batch_norm_rows import SUMS, TABLE_ROWS
 from isotrope.core.arrays import Array, result_dtype
 from isotrope.core.errors import InputError, whole_number
 from isotrope.nn.checks import check_axis, check_eps, check_finite, check_momentum, per_channel, real_array
@@ -44,6 +43,13 @@ class BatchNorm:
         The statistics that evaluation uses. The variance is unbiased.
     num_batches_tracked : int
         How many batches have gone into them.
+
+    Examples
+    --------
+    >>> layer = iso.nn.BatchNorm(2)
+    >>> y = layer(np.array([[1.0, 10.0], [3.0, 30.0]]))
+    >>> layer.running_mean
+    array([0.2, 2. ])
     """
 
     def __init__(self, num_features: int, *, eps: float = 1e-5, momentum: float | None = 0.1, axis: int = 1) -> None:
@@ -63,16 +69,58 @@ class BatchNorm:
         return {**vars(self), "_saved": None}
 
     def train(self, mode: bool = True) -> Self:
-        """Normalise by each batch's own statistics, and update the running ones."""
+        """Normalise by each batch's own statistics, and update the running ones.
+
+        Parameters
+        ----------
+        mode : bool
+            False does what `eval` does.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> iso.nn.BatchNorm(2).eval().train().training
+        True
+        """
         self.training = bool(mode)
         return self
 
     def eval(self) -> Self:
-        """Normalise by the running statistics."""
+        """Normalise by the running statistics.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> iso.nn.BatchNorm(2).eval().forward([[1.0, 2.0]]).round(3)  # A new layer has mean 0 and variance 1.
+        array([[1., 2.]])
+        """
         return self.train(False)
 
     def forward(self, x: Any) -> Array:
-        """Return the normalised batch. Leave ``x`` unchanged until `backward` has run."""
+        """Return the normalised batch. Calling the layer does the same.
+
+        Parameters
+        ----------
+        x : array of two or more axes
+            Leave it unchanged until `backward` has run.
+
+        Returns
+        -------
+        ndarray of x's shape
+            float32 for float32 and float16 input, else float64.
+
+        Examples
+        --------
+        >>> iso.nn.BatchNorm(2).forward([[1.0, 10.0], [3.0, 30.0]]).round(3)
+        array([[-1., -1.],
+               [ 1.,  1.]])
+        """
         x = real_array("x", x)
         layout = layout_of(x.shape, x.strides, x.dtype, self.axis, self.eps, self.training)
         if layout.channels != self.num_features:
@@ -85,7 +133,7 @@ class BatchNorm:
             weight = 1 / (self.num_batches_tracked + 1)
         y, saved = normalise(x, layout, self.gamma, self.beta, self.running_mean, self.running_var, weight, "running_")
         if self.training:
-            self.running_mean, self.running_var = saved.table[TABLE_ROWS + SUMS], saved.table[TABLE_ROWS + SUMS + 1]
+            self.running_mean, self.running_var = layout.kernels.running_statistics(saved.stats)
             self.num_batches_tracked += 1
         self._saved = saved
         return y
@@ -93,17 +141,50 @@ class BatchNorm:
     __call__ = forward
 
     def backward(self, dy: Any) -> Array:
-        """Return dx for the last `forward`, in the mode that it ran in, and set ``dgamma`` and ``dbeta``."""
+        """Return dx for the last `forward`, in the mode that it ran in, and set ``dgamma`` and ``dbeta``.
+
+        Parameters
+        ----------
+        dy : array of the output's shape
+            The gradient of the loss with respect to the output.
+
+        Returns
+        -------
+        ndarray of the output's shape and dtype
+
+        Examples
+        --------
+        >>> layer = iso.nn.BatchNorm(2)
+        >>> y = layer.forward([[1.0, 10.0], [3.0, 30.0]])
+        >>> dx = layer.backward(np.ones_like(y))
+        >>> layer.dbeta
+        array([2., 2.])
+        """
         if self._saved is None:
             raise InputError("backward needs a batch to work on: call forward first.")
         dx, self.dgamma, self.dbeta = batch_norm_backward(dy, self._saved)
         return dx
 
     def fold(self, weight: Any, bias: Any = None, *, axis: int) -> tuple[Array, Array]:
-        """Return the weight and bias of one linear map that does the given one and then this layer.
+        """Return one linear map that does the given one and then this layer, which must be in evaluation mode.
 
-        ``axis`` is the weight's axis of outputs: -1 for ``x @ weight``, 0 for torch's linear and convolution layers.
-        The layer must be in evaluation mode.
+        Parameters
+        ----------
+        weight : array or tensor
+        bias : array or tensor of shape (C,), optional
+        axis : int
+            The weight's axis of outputs: -1 for ``x @ weight``, 0 for torch's linear and convolution layers.
+
+        Returns
+        -------
+        weight, bias : ndarray
+
+        Examples
+        --------
+        >>> layer, x, weight = iso.nn.BatchNorm(2).eval(), np.ones((1, 3)), np.ones((3, 2))
+        >>> folded, bias = layer.fold(weight, axis=-1)
+        >>> np.allclose(x @ folded + bias, layer(x @ weight))
+        True
         """
         if self.training:
             raise InputError("Only a layer in evaluation mode is a linear map. Call eval() first.")
@@ -118,11 +199,36 @@ class BatchNorm:
         return folded.astype(dtype), ((bias - state.running_mean) * scale + state.beta).astype(dtype)
 
     def state(self) -> BatchNormState:
-        """Return a frozen copy of the parameters, statistics, options and mode."""
+        """Return a frozen copy of the parameters, statistics, options and mode.
+
+        Returns
+        -------
+        BatchNormState
+
+        Examples
+        --------
+        >>> iso.nn.BatchNorm(2).state().running_var
+        array([1., 1.])
+        """
         return BatchNormState(**{field.name: getattr(self, field.name) for field in fields(BatchNormState)})
 
     @classmethod
     def from_state(cls, state: BatchNormState) -> Self:
+        """Build a layer from what `state` returned.
+
+        Parameters
+        ----------
+        state : BatchNormState
+
+        Returns
+        -------
+        BatchNorm
+
+        Examples
+        --------
+        >>> iso.nn.BatchNorm.from_state(iso.nn.BatchNorm(2, momentum=0.5).state())
+        BatchNorm(2, eps=1e-05, momentum=0.5, axis=1)
+        """
         layer = cls(len(state.gamma))
         layer._adopt(state)
         return layer
@@ -132,12 +238,44 @@ class BatchNorm:
             setattr(self, name, value.copy() if isinstance(value, np.ndarray) else value)
 
     def state_dict(self, prefix: str = "") -> dict[str, Array]:
-        """Return copies of the parameters and statistics, under torch's keys."""
+        """Return copies of the parameters and statistics, under torch's keys.
+
+        Parameters
+        ----------
+        prefix : str
+            Goes before each key, as in "bn1.".
+
+        Returns
+        -------
+        dict of ndarray
+
+        Examples
+        --------
+        >>> list(iso.nn.BatchNorm(2).state_dict())
+        ['weight', 'bias', 'running_mean', 'running_var', 'num_batches_tracked']
+        """
         state = self.state()
         return {prefix + key: np.array(getattr(state, _TORCH_NAMES.get(key, key))) for key in (*_TORCH_NAMES, _COUNTER)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], prefix: str = "") -> Self:
-        """Take parameters and statistics, as arrays or tensors, from torch's keys. ``prefix`` picks a model's layer."""
+        """Take parameters and statistics from torch's keys.
+
+        Parameters
+        ----------
+        state_dict : mapping of arrays or tensors
+        prefix : str
+            Picks one layer of a model, as in "bn1.".
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> saved = {"weight": [2], "bias": [0], "running_mean": [5], "running_var": [4]}
+        >>> iso.nn.BatchNorm(1).load_state_dict(saved).gamma
+        array([2.])
+        """
         given = {
             key.removeprefix(prefix): _on_host(value) for key, value in state_dict.items() if key.startswith(prefix)
         }

@@ -13,10 +13,10 @@ from isotrope.nn.buffers import allocator
 from isotrope.nn.checks import check_axis, check_count, check_eps, check_exact
 
 # Kinds of batch to remember: more than a network has, and a bound where every batch has a new length.
-REMEMBERED = 1024
+CACHED_LAYOUTS = 1024
 
 
-class Layout:
+class BatchLayout:
     """A batch's axes in the order of memory, so that a transposed array needs no copy."""
 
     def __init__(
@@ -35,36 +35,36 @@ class Layout:
             check_count(count, shape)
         self.dtype, eps = result_dtype(dtype), check_eps(eps)
         # Axes of length 1 and broadcast axes say nothing about memory, so they stay where they are.
-        telling = [k for k in range(len(shape)) if shape[k] > 1 and strides[k]]
-        moved = dict(zip(telling, sorted(telling, key=lambda k: -abs(strides[k])), strict=True))
+        significant = [k for k in range(len(shape)) if shape[k] > 1 and strides[k]]
+        moved = dict(zip(significant, sorted(significant, key=lambda k: -abs(strides[k])), strict=True))
         self.order = [moved.get(k, k) for k in range(len(shape))]
-        self.undo = np.argsort(self.order).tolist() if self.order != sorted(self.order) else None
+        self.inverse_order = np.argsort(self.order).tolist() if self.order != sorted(self.order) else None
         self.shape = tuple(shape[k] for k in self.order)
         self.new_output = allocator(self.shape, self.dtype)
         run = max(1, prod(self.shape[self.order.index(axis) + 1 :]))
-        # float32 is summed as it is, and summed again in float64 if that would not do.
+        # Whether each attempt accumulates in float64. float32 needs that only where its own sums lose too many digits.
         self.attempts = (False, True) if self.dtype == FLOAT32 else (False,)
-        from isotrope.compute.kernels.batch_norm import Pass, copy, readable  # Numba is slow to import.
+        from isotrope.compute.kernels import batch_norm as kernels  # Numba is slow to import.
 
-        self.readable, self.copy = readable(self.dtype), copy
-        self.passes = cache(partial(Pass, (count // run, self.channels, run), eps, training))
+        self.kernels, self.readable = kernels, kernels.readable(self.dtype)
+        self.passes = cache(partial(kernels.BatchNormPass, (count // run, self.channels, run), eps, training))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         # The passes hold addresses of code, which mean nothing in another process.
-        return Layout, self.arguments
+        return BatchLayout, self.arguments
 
     def flatten(self, array: Array) -> Array:
         """Return an array of the batch's shape as a vector that the passes can read."""
-        if self.undo:
+        if self.inverse_order:
             array = array.transpose(self.order)
         if array.dtype in self.readable and array.flags.c_contiguous:
             return array.ravel()
         check_exact(array)
-        room = allocator(self.shape, array.dtype if array.dtype in self.readable else self.dtype)()
-        return self.copy(array, room).ravel()
+        buffer = allocator(self.shape, array.dtype if array.dtype in self.readable else self.dtype)()
+        return self.kernels.copy(array, buffer).ravel()
 
     def restore(self, output: Array) -> Array:
-        return output.transpose(self.undo) if self.undo else output
+        return output.transpose(self.inverse_order) if self.inverse_order else output
 
 
-layout_of = lru_cache(REMEMBERED)(Layout)
+layout_of = lru_cache(CACHED_LAYOUTS)(BatchLayout)

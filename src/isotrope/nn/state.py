@@ -21,7 +21,20 @@ from isotrope.nn.checks import (
 
 @dataclass(frozen=True, eq=False)
 class BatchNormState:
-    """Everything about a `BatchNorm` but its last batch. It checks its fields, and keeps read-only float64 copies."""
+    """Everything about a `BatchNorm` but its last batch. It checks its fields, and keeps read-only float64 copies.
+
+    Parameters
+    ----------
+    gamma, beta, running_mean, running_var, num_batches_tracked, eps, momentum, axis, training
+        The layer's attributes of these names.
+
+    Examples
+    --------
+    >>> from dataclasses import replace
+    >>> state = replace(iso.nn.BatchNorm(2).state(), gamma=[2, 3])
+    >>> state.gamma
+    array([2., 3.])
+    """
 
     gamma: Vector
     beta: Vector

@@ -38,6 +38,8 @@ class DecorrelatedBatchNorm(nn.Module):
         The weight of each new batch in the running statistics. None averages all batches equally.
     affine : bool
         Whether to learn ``weight`` and ``bias``.
+    device, dtype : optional
+        Those of the parameters and the running statistics.
 
     Attributes
     ----------
@@ -45,6 +47,14 @@ class DecorrelatedBatchNorm(nn.Module):
     running_whitening : Tensor of shape (C, group_size)
         The groups' whitening matrices for evaluation, one under another. A smaller last one is padded with zeros.
         Each is the inverse of a running average of the batches' inverse whitening matrices.
+
+    Examples
+    --------
+    >>> import torch
+    >>> x = torch.tensor([[0.0, 0.0], [2.0, 1.0], [4.0, 2.0], [6.0, 5.0]])
+    >>> y = iso.torch.DecorrelatedBatchNorm(2)(x)
+    >>> torch.allclose(y.T.cov(correction=0), torch.eye(2), atol=1e-3)
+    True
     """
 
     running_mean: Tensor
@@ -77,6 +87,15 @@ class DecorrelatedBatchNorm(nn.Module):
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
+        """Forget all batches, so that the running mean is 0 and the whitening is the identity.
+
+        Examples
+        --------
+        >>> layer = iso.torch.DecorrelatedBatchNorm(2)
+        >>> layer.reset_running_stats()
+        >>> layer.running_whitening.tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+        """
         self.running_mean.zero_()
         self.running_whitening.zero_()
         self.num_batches_tracked.zero_()
@@ -84,6 +103,15 @@ class DecorrelatedBatchNorm(nn.Module):
             whitening.copy_(newton.identity(whitening))
 
     def reset_parameters(self) -> None:
+        """Reset the running statistics, and set ``weight`` to 1 and ``bias`` to 0.
+
+        Examples
+        --------
+        >>> layer = iso.torch.DecorrelatedBatchNorm(2)
+        >>> layer.reset_parameters()
+        >>> layer.weight.tolist()
+        [1.0, 1.0]
+        """
         self.reset_running_stats()
         if self.weight is not None and self.bias is not None:
             nn.init.ones_(self.weight)
@@ -104,6 +132,22 @@ class DecorrelatedBatchNorm(nn.Module):
         ]
 
     def forward(self, x: Tensor) -> Tensor:
+        """Whiten a batch: by its own statistics in training, and by the running ones in evaluation.
+
+        Parameters
+        ----------
+        x : Tensor of shape (N, C, ...)
+
+        Returns
+        -------
+        Tensor of the same shape and dtype
+
+        Examples
+        --------
+        >>> import torch
+        >>> iso.torch.DecorrelatedBatchNorm(4)(torch.randn(8, 4, 5, 5)).shape
+        torch.Size([8, 4, 5, 5])
+        """
         if not 2 <= x.ndim <= 5 or x.shape[1] != self.num_features or not x.is_floating_point():
             raise InputError(
                 f"Expected floating-point input of shape (N, {self.num_features}, ...) with 2 to 5 axes; "

@@ -18,12 +18,24 @@ def as_module(fitted: Any, *, inverse: bool = False, l2: bool = False, dtype: An
 
     Parameters
     ----------
+    fitted : fitted estimator
     inverse : bool
         Give ``inverse_transform`` instead.
     l2 : bool
         Scale each row that comes out to length 1. A zero row stays zero.
     dtype : torch.float32, torch.float64 or None
         The precision that the map is kept and worked in. By default, that of the data it was fitted on.
+
+    Returns
+    -------
+    torch.nn.Module
+
+    Examples
+    --------
+    >>> import torch
+    >>> module = iso.torch.as_module(iso.PCA(1).fit([[-3, -4], [3, 4]]))
+    >>> module(torch.tensor([[6.0, 8.0]]))
+    tensor([[10.]])
     """
     return FittedMap(Portable.of(model_of(fitted), inverse, l2, dtype))
 

@@ -20,7 +20,7 @@ from isotrope.core.errors import InputError, IsotropeWarning
 from isotrope.core.moments import Moments
 from isotrope.torch.decorrelated import DecorrelatedBatchNorm
 from isotrope.torch.precision import cast, widened
-from isotrope.torch.roots import careful_roots
+from isotrope.torch.roots import float64_roots
 
 Layer = _BatchNorm | DecorrelatedBatchNorm
 Run = Callable[[Any], object]
@@ -51,6 +51,18 @@ def recalibrate(model: nn.Module, batches: Iterable[Any], *, forward: Run | None
         read only once is held in memory.
     forward : callable, optional
         Runs the model on one batch, where none of those forms will do.
+
+    Returns
+    -------
+    torch.nn.Module
+        The same model.
+
+    Examples
+    --------
+    >>> import torch
+    >>> batches = [torch.tensor([[1.0], [2.0]]), torch.tensor([[6.0]])]
+    >>> iso.torch.recalibrate(torch.nn.BatchNorm1d(1), batches).running_mean
+    tensor([3.])
     """
     names = {
         layer: name or type(model).__name__
@@ -174,7 +186,7 @@ def _set(layer: Any, name: str, totals: list[Moments], batches: int) -> None:
     if isinstance(layer, DecorrelatedBatchNorm):
         matrices = (matrix for _, _, whitening in layer.parts() for matrix in whitening)
         for matrix, moments in zip(matrices, totals, strict=True):
-            _store(matrix, careful_roots(torch.from_numpy(moments.covariance())[None], layer.eps)[0][0])
+            _store(matrix, float64_roots(torch.from_numpy(moments.covariance())[None], layer.eps)[0][0])
     else:
         _store(layer.running_var, totals[0].variance())
     if not all(buffer.isfinite().all() for buffer in layer.buffers(recurse=False)):

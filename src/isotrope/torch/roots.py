@@ -73,7 +73,7 @@ def by_newton(covariance: Tensor, eps: float) -> tuple[Roots, float]:
     return (), 0
 
 
-def careful_roots(covariance: Tensor, eps: float) -> Roots:
+def float64_roots(covariance: Tensor, eps: float) -> Roots:
     """Solve covariance + eps I in float64, however singular it is."""
     covariance = widened(covariance, copy=True)
     covariance.diagonal(dim1=-2, dim2=-1).mul_(1 + JITTER).add_(eps)

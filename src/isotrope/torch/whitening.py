@@ -33,7 +33,7 @@ def _roots(centred: Tensor, eps: float, eigh: bool) -> roots.Roots:
         covariance = products(wide, wide).div_(count(centred))
         if eigh:
             found, share = roots.by_eigh(covariance, eps)
-    return found if share > roots.EIGH_SHARE[centred.dtype] else roots.careful_roots(covariance, eps)
+    return found if share > roots.EIGH_SHARE[centred.dtype] else roots.float64_roots(covariance, eps)
 
 
 def _forward(x: Tensor, weight: Tensor, bias: Tensor, eps: float, eigh: bool) -> tuple[Tensor, ...]:

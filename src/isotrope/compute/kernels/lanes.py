@@ -12,8 +12,14 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
+from numba.core.registry import cpu_target
 
 UNIT_BYTES, WORD_BITS = 32, 64
+# The length of a row from `stack_lanes`. Several such rows fit in the L1 cache together.
+MAX_LANES = 1024
+# Whether `cast` can read float16. Without an instruction for that, LLVM calls a library that Numba does not link.
+_MACHINE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+READS_FLOAT16 = _MACHINE.startswith(("aarch64", "arm64")) or "+f16c" in _FEATURES
 # The compiler supplies an intrinsic's first argument, which type checkers cannot know.
 intrinsic: Any = extending.intrinsic
 
@@ -122,3 +128,27 @@ def nonzero_bits(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
 def lowest_bit(typing: Any, word: Any) -> Any:
     """Return the place of a word's lowest set bit."""
     return word(word), lambda context, builder, _, given: builder.cttz(given[0], cgutils.true_bit)
+
+
+@intrinsic
+def cast(typing: Any, pointer: Any, value: Any) -> Any:
+    """Convert a value to the type that a pointer points to. Numba has no float16, so a uint16 stands for one."""
+
+    def widen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fpext(builder.bitcast(values[1], ir.HalfType()), context.get_value_type(pointer.dtype))
+
+    if value == types.uint16:
+        return pointer.dtype(pointer, value), widen
+    return pointer.dtype(pointer, pointer.dtype), lambda context, builder, signature, values: values[1]
+
+
+@intrinsic
+def stack_lanes(typing: Any, pointer: Any) -> Any:
+    """Reserve a row of lanes on the stack, where the compiler knows that nothing overlaps it."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = cgutils.alloca_once(builder, context.get_data_type(pointer.dtype), MAX_LANES)
+        lanes.align = 64
+        return lanes
+
+    return pointer(pointer), build

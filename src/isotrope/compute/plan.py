@@ -28,7 +28,7 @@ _TILE_BYTES = 8 * 2**20
 _TILE_CELLS = 2**18
 # The calls made for every tile of a product, and BLAS's repacking of the matrix, stop showing at about this many rows.
 _PRODUCT_ROWS = 2048
-# Variances go over each tile three times with little arithmetic, so theirs should fit in a nearer cache.
+# Variances go over each tile three times with little arithmetic, so their tiles are this many times smaller.
 _SMALLER_TILES = 4
 
 # Compiled loops
@@ -44,9 +44,10 @@ ITERATION_PASSES = 8
 # Skipping zeros
 # Sparse columns are not centred. Up to this density, a column's mean is within one standard deviation of zero.
 _DENSEST = 0.5
-# Looking at a dense cell for a zero. Reading a sparse row whole would first write all its zeros, which a split saves.
+# What a split costs a cell: testing it for zero in dense storage. In sparse storage it is a saving, since the zeros no
+# longer have to be written out.
 _SCAN, _SPARSE_SCAN = 14, -40
-# A vectorised multiply-add that loads and stores its target, and a scalar one at a scattered address.
+# The costs of a vectorised multiply-add that loads and stores its target, and of a scalar one at a scattered address.
 _STREAMED, _SCATTERED = 4, 30
 # Past this many columns their products no longer fit in cache, and scattered ones cost this many times more.
 _CACHED_ORDER, _UNCACHED = 1024, 4
@@ -54,7 +55,8 @@ _CACHED_ORDER, _UNCACHED = 1024, 4
 _WHOLE_VECTORS, _RAGGED = 8, 1.1
 # Sorting one entry of a sparse matrix into the dense or the sparse columns.
 _SORTING = 150
-# One entry in SciPy's products, which serve jobs too small to compile: alone, for each column it meets, and in sums.
+# SciPy serves jobs that are too small to compile. Its costs for one stored entry: a product's fixed part, a product's
+# part for each vector, and a pass for the column sums.
 _SCIPY_ENTRY, _SCIPY_COLUMN, _SCIPY_SUMS = 100, 12, 300
 # With no more columns than this, skipping zeros cannot change the choice of solver.
 _FEW_COLUMNS = 64
@@ -114,7 +116,7 @@ class Split:
 
 
 class Plan(NamedTuple):
-    """One way to make a pass: the type that products are taken in, who takes them, and how many rows at a time."""
+    """One way to make a pass: the type that products are taken in, the kernel, and how many rows at a time."""
 
     arithmetic: DType
     kernel: Kernel
@@ -133,7 +135,7 @@ class Costs(NamedTuple):
     """A scatter's work, as a share of BLAS's on the same shape."""
 
     def product(self, dtype: DType) -> float:
-        """Return what a cell costs when one vector goes through the scatter."""
+        """Return the cost, for each cell of X, of the product X'(X v) with one vector v."""
         return dtype.itemsize / 2 * min(1, _STREAMED * self.density)
 
 
@@ -194,7 +196,7 @@ class Planner:
         return [*self._at_once(rows), *plans]
 
     def variances(self, rows: Rows) -> list[Plan]:
-        """Return the ways to gather each column's moments alone, likewise."""
+        """Return the ways to gather only each column's mean and variance, in the manner of `scatter`."""
         split = self._split(rows, 1, rows.job_rows) if rows.storage == "sparse" else None
         plans = [Plan(FLOAT64, "blas", -(-self._tile_rows(rows, FLOAT64, 256, split) // _SMALLER_TILES), split)]
         loops = rows.weights is None and rows.storage in ("rows", "columns", "strided") and compiles(rows.dtype)
@@ -224,7 +226,8 @@ class Planner:
     def threads(self, rows: Rows, summary_size: int, depth: float, heavy: bool = False) -> int | None:
         """Return the most threads that should each take a share of the rows, or None to leave threading to BLAS.
 
-        Each builds about ``summary_size`` numbers, and each cell goes into ``depth`` multiply-adds, or is ``heavy``.
+        Each thread's result has about ``summary_size`` numbers. Each cell goes into ``depth`` multiply-adds, and
+        ``heavy`` adds the cost of a few elementwise calls to NumPy.
         Threads with their own rows and a single-threaded BLAS beat a threaded BLAS on all the rows.
         """
         if rows.storage == "device":
@@ -235,7 +238,7 @@ class Planner:
         return None if most < 2 and (paying >= 2 or cells < CACHED_CELLS) else max(most, 1)
 
     def is_tall(self, height: int, width: int) -> bool:
-        """Say whether BLAS's threads would gain less between a job's passes than their spinning costs the passes."""
+        """Say whether to hold BLAS to one thread between passes, where its spinning threads would slow the next."""
         return height >= _TALL * width and height * width > CACHED_CELLS
 
     def costs(self, rows: Rows) -> Costs:

@@ -29,11 +29,11 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
-# From matrices of these orders, BLAS wakes its threads, and they earn their keep.
+# BLAS wakes its threads for matrices of the first order or more, but they pay off only from the second.
 _WOKEN_FROM, _THREADED_FROM = 16, 1024
 # Multiply-adds from which a product earns back the time that waking a thread takes.
 _SHARED_PRODUCT = 2**22
-# Seconds between looks at the queue. Callers poll, since Ctrl-C can leave a `threading.Condition` locked.
+# Seconds between polls of the queue. Callers poll, since Ctrl-C can leave a `threading.Condition` locked.
 _POLL = 2e-4
 # The limit that leaves BLAS as the user has it.
 _UNLIMITED = sys.maxsize

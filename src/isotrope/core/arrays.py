@@ -29,8 +29,9 @@ OwnKind: TypeAlias = _Tensor | _DaskCollection | Iterator[Any]
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
-# The relative error of a long sum of products. Sums are taken in blocks, so it does not grow with their length. The
-# worst case is a few values repeated, which round the same way each time: this is five standard deviations of that.
+# The relative error of a long sum of products. Sums are taken in blocks, so it does not grow with their length. It is
+# largest for data that repeats a few values, which round the same way each time. This is five standard deviations of
+# the error on such data.
 ROUNDING: dict[DType, float] = {dtype: 64 * float(np.finfo(dtype).eps) for dtype in (FLOAT32, FLOAT64)}
 # Sums of squares below these have lost digits to underflow.
 UNDERFLOW: dict[DType, float] = {FLOAT32: 1e-28, FLOAT64: 1e-290}

@@ -10,7 +10,8 @@ from isotrope.core.arrays import ROUNDING, Array, Matrix, Vector, add_outer, col
 from isotrope.core.errors import InputError, option
 from isotrope.core.record import Fields, SavedFields
 
-# Householder's sums over repeated values round the same way each time. Over this many, that stays well within atol.
+# Rows in one leaf of TSQR. Repeated values round the same way each time, so Householder QR's error grows with the
+# number of rows. Up to this many, it stays well within atol.
 _LEAF_ROWS = 1024
 
 
@@ -61,7 +62,7 @@ class Centre:
         return (other.origin - self.origin) + (other.shift - self.shift)
 
     def join(self, other: Centre) -> tuple[Centre, Vector]:
-        """Return the centre of both sets of rows, and the row whose square is the scatter between the two."""
+        """Return the centre of both sets of rows, and the vector v of Chan's update: the scatter gains v v'."""
         if len(self.origin) != len(other.origin):
             raise InputError(f"Cannot merge rows of {len(self.origin)} columns with rows of {len(other.origin)}.")
         rows = self.rows + other.rows
@@ -113,12 +114,12 @@ class Moments:
     ) -> Moments:
         """Build from the sums, and sums of products (or of squares), of rows less an origin near their mean.
 
-        ``products`` is used up. ``rounding`` is the relative error of the arithmetic that summed it.
+        ``products`` is overwritten. ``rounding`` is the relative error of the arithmetic that summed it.
         """
         shift = sums / count if count else sums
         squares = products if products.ndim == 1 else products.diagonal()
         rounding_error = rounding * squares
-        # A column that never moves must have no variance at all, even where the origin could not hit its value.
+        # A constant column must get a variance of exactly 0, even where the origin differs slightly from its value.
         constant = (squares - sums * shift < rounding_error).nonzero()[0]
         if products.ndim == 1:
             products -= sums * shift

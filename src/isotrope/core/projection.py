@@ -10,13 +10,16 @@ import numpy as np
 from isotrope.core.arrays import FLOAT64, Array, DType, Matrix, Vector
 from isotrope.core.moments import Centre
 
-# A mean within this many standard deviations of zero costs about one digit if it is taken off after a product: for
-# scores, and for a solver, which squares it.
+# Subtracting a mean after a product saves a copy of the rows, but loses digits. Within this many standard deviations of
+# zero, it loses about one. A solver squares the mean, and so allows less than scoring does.
 SCORING_OFFSET, SOLVING_OFFSET = 16.0, 4.0
 
 
 def split_mean(centre: Centre, squares: Vector, harmless: float) -> tuple[Vector, Vector]:
-    """Split a mean into the part that must come off before any product, and the part that can wait."""
+    """Split a mean into an origin, to subtract before any product, and the rest, which can be subtracted after it.
+
+    The origin is 0 in the columns whose mean is within ``harmless`` standard deviations of zero.
+    """
     mean = centre.mean
     origin = np.where(abs(mean) > np.sqrt(squares * (harmless**2 / centre.count)), mean, 0.0)
     return origin, centre.less(origin)

@@ -106,7 +106,7 @@ class Schema:
             raise InputError(f"X has {other.width} features, but {owner} is expecting {self.width} features as input.")
 
     def join(self, other: Schema, owner: str, count: float, other_count: float) -> Schema:
-        """Return the layout of these rows and the other's together. A side with no rows has no say in the precision."""
+        """Return the schema of these rows and the other's together. A side with no rows does not affect the dtype."""
         self.check(other, owner)
         names = self.names or other.names
         if not (count and other_count):

@@ -50,7 +50,7 @@ def complete_basis(axes: Matrix, count: int, constant: Array) -> Matrix:
 def negligible_values(standardization: Standardization, values: Vector) -> Array:
     """Mark the values of float32 data, in its own units, that are too small for the contract to give them a digit.
 
-    Such are an embedding's dead dimensions. Each is exact in its own column, but whitening must not blow it up.
+    An embedding's dead dimensions are an example. They are more than rounding, but whitening must not amplify them.
     """
     applies = standardization.schema.dtype == FLOAT32 and standardization.scale is None
     return values < applies * TOLERANCES[FLOAT32][1] * values[:1]
@@ -59,8 +59,8 @@ def negligible_values(standardization: Standardization, values: Vector) -> Array
 class Residual(NamedTuple):
     """What the kept components leave of the rows.
 
-    ``concentration`` holds the sums of the squares and of the cubes of the unkept eigenvalues' shares of it. It is
-    None where those eigenvalues can be had instead.
+    With p each unkept eigenvalue's share of ``sum_of_squares``, ``concentration`` is the sums of p**2 and of p**3,
+    which Q's limit needs. It is None where the eigenvalues themselves are available.
     """
 
     sum_of_squares: float
@@ -187,7 +187,7 @@ class Spectrum:
         return Spectrum(self.standardization, *kept, tail, errors, residual, self.rank, self.solver)
 
     def stretched(self, stds: Vector) -> Projection:
-        """Return the projection whose scores are divided by ``stds``. A spread of zero gives a score of zero."""
+        """Return the projection whose scores are divided by ``stds``. Where that is 0, so is the score."""
         forward = self.standardization.map_in(self.axes.T * reciprocal(stds))
         return Projection(forward, self.standardization.map_out(stds[:, None] * self.axes))
 

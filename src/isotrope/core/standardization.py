@@ -1,4 +1,4 @@
-"""The matrix that a request is about: the rows once centred and scaled, known column by column."""
+"""How the rows are centred and scaled before they are decomposed, and the rank tolerance that follows from that."""
 
 from __future__ import annotations
 
@@ -16,14 +16,16 @@ from isotrope.core.schema import Schema
 
 # The accuracy contract: a singular value s is within rtol * s + atol * s_max.
 TOLERANCES = {FLOAT32: (1e-4, 1e-7), FLOAT64: (1e-8, 1e-13)}
-# Data has usually been through some arithmetic before it is stored, which leaves this much of each column's spread.
+# Data has usually been through some arithmetic before it is stored, which leaves errors of this share of each column's
+# standard deviation.
 _ARITHMETIC = {FLOAT32: 2e-6, FLOAT64: 1e-13}
-# An axis is good to 1e-16 of its largest entry, which is within rtol of its smallest up to about this ratio.
+# Columns whose norms differ by more than this ratio are graded. An axis's entries are off by 1e-16 of the largest, and
+# beyond this ratio that exceeds rtol of the smallest.
 _GRADED = 1e6
-# A row's copies add only null components. Weights add those up to this many in all, so that a small weighted table
-# gives the shape that its repeated rows would, as scikit-learn requires, and a wide one builds nothing d x d.
+# scikit-learn requires a weighted fit to have as many components as a fit to the repeated rows, though the extra ones
+# are null. Weights raise the count to at most this, so that wide data with large weights builds nothing d x d.
 _NULL_COPIES = 32
-# A type's roundoff tells which arithmetic the data has seen: float32's, or any coarser, means float32's.
+# Data stored with this roundoff or more is assumed to have been computed in float32, and other data in float64.
 _FLOAT32_ROUNDOFF = 2.0**-24
 
 
@@ -131,18 +133,18 @@ class Standardization:
         return np.sqrt(np.einsum("ij,ij,j->i", axes, axes, self.rank_tolerance**2))
 
     def residual_tolerance(self, axes: Matrix) -> float:
-        """Return the sum of squares that rounding alone could leave in all the directions beside these axes."""
+        """Return the sum of squares that rounding alone could leave in the directions orthogonal to these axes."""
         return float(self.rank_tolerance**2 @ np.maximum(1 - np.einsum("ij,ij->j", axes, axes), 0))
 
     def map_in(self, *factors: Matrix, diagonal: Vector | None = None, harmless: float = SCORING_OFFSET) -> Affine:
-        """Build the map that takes input rows into the standardized rows, and then multiplies."""
+        """Build the map that centres and scales input rows, and then multiplies."""
         if self.scale is not None:
             factors = (factors[0] / self.scale[:, None], *factors[1:])
             diagonal = None if diagonal is None else diagonal / self.scale
         return Affine.centring(self.centre, self.sum_of_squares, *factors, diagonal=diagonal, harmless=harmless)
 
     def map_out(self, *factors: Matrix, diagonal: Vector | None = None) -> Affine:
-        """Build the map that multiplies, and then takes rows of the standardized rows back to the input's units."""
+        """Build the map that multiplies, and then undoes the scaling and the centring."""
         if self.scale is not None:
             factors = (*factors[:-1], factors[-1] * self.scale)
             diagonal = None if diagonal is None else diagonal * self.scale

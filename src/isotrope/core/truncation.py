@@ -46,7 +46,7 @@ class Truncation:
 
     @property
     def by_variance(self) -> bool:
-        """Whether this is a share that the leading components alone can be seen to reach."""
+        """Whether this is a share of the variance under 1, which needs only the leading values and the total."""
         return self.share is not None and self.share < 1 and self.power == 2
 
     def check(self, n_rows: float, width: int) -> None:
@@ -93,7 +93,8 @@ class Bounds(NamedTuple):
     def agreed_count(self, rule: Callable[[Vector], int]) -> int | None:
         """Return the count that a rule keeps, or None unless every spectrum within the bounds gives the same."""
         count, place = rule(self.values), np.arange(len(self.values))
-        # Each rule weighs the values up to the cut against the others, so its extremes have one side low and one high.
+        # A rule compares the kept values with the others. So its count is most likely to change when those on one
+        # side of the cut are all at their lower bounds, and those on the other side at their upper bounds.
         heads = [place < truncation for truncation in (count - 1, count, count + 1)]
         extremes = (np.where(side, self.low, self.high) for head in heads for side in (head, ~head))
         return count if all(rule(values) == count for values in extremes) else None

@@ -23,9 +23,10 @@ from isotrope.sources.source import Prepared, Source
 _EM_TOLERANCE = 1e-5
 # A variance far below that tolerance may still be on its way to zero, so each must also move by under this share.
 _RELATIVE_TOLERANCE = 1e-2
-# Where the noise is faint, fills settle to this many tolerances of its standard deviation, if that is tighter.
+# On wide rows with little noise, a fill's movement is measured against this many standard deviations of the noise,
+# where that is less than one of the column.
 _NOISE_REACH = 100
-# EM crawls only when most of the information is missing. It then says so.
+# Give up, with a warning, after this many passes. EM is that slow only when most of the information is missing.
 _EM_PATIENCE = 500
 # The least ridge, as a share of the correlations' trace. It keeps their condition number within float64's reach.
 _LEAST_RIDGE = 1e-13
@@ -67,8 +68,8 @@ def without_missing(source: Source, policy: str) -> tuple[Source, MissingValues]
 class _Seen:
     """Each column's weight of cells that are not empty, and their mean.
 
-    ``rows`` and ``cells`` count those with gaps. Of the rows that have any weight, ``height`` counts all and
-    ``complete`` those without gaps. ``count`` is the weight of them all.
+    ``cells`` counts the empty cells, and ``rows`` the rows that have any. ``height`` counts the rows of non-zero
+    weight, and ``complete`` those of them with no empty cell. ``count`` is the total weight.
     """
 
     weight: Vector
@@ -137,13 +138,13 @@ def _weights(block: Block) -> Vector:
 
 
 def _ridge(residuals: Vector, seen: _Seen) -> Vector:
-    """Return what is added to the diagonal of the correlations, so that few rows do not fit themselves.
+    """Return what is added to the diagonal of the correlations, so that EM does not overfit few rows.
 
     ``residuals`` are the shares of the columns' variances that the other columns fail to predict, by
     cross-validation. A ridge in step with them neither swamps slight noise nor blurs an exact dependence.
     """
     width = len(residuals)
-    # Filled cells are free parameters that cross-validation has not counted, so they flatter the residuals.
+    # Filled cells are free parameters that cross-validation has not counted, so the residuals are too small.
     honest = np.minimum(residuals / (1 - seen.share_empty.mean()) ** _SEEN_POWER, 1.0)
     return min(width / max(seen.count, seen.height), 1.0) ** 2 * honest + _LEAST_RIDGE * width
 
@@ -157,7 +158,7 @@ def _warn_unsettled() -> None:
 
 
 def _em(source: Source, missing_values: MissingValues, seen: _Seen) -> tuple[MissingValues, Matrix, Vector]:
-    """Fit a Gaussian to the cells that are there. Return it, the scatter that its fills hide, and its variances."""
+    """Fit a Gaussian to the observed cells. Return it, the filled cells' conditional scatter, and its variances."""
     width, mean, precision = source.schema.width, np.asarray(missing_values.mean), None
     require_room(8 * width**2, f"EM on {width:,} columns", f"Use {option('missing', 'mean')}.")
     parts, previous = Prepared(source, lambda block: block), np.zeros((width, width))
@@ -221,16 +222,16 @@ def _em_of_wide_rows(
         if step == _EM_PATIENCE:
             _warn_unsettled()
             break
-        # The mean is free, so nothing is charged for moving a whole column.
+        # The mean is fitted too, so a shift of a whole column is projected out of the precision.
         root -= np.outer(root @ sqrt_weights, sqrt_weights)
         precision = root.T @ root
-        # Each cell's error when its row is left out, and then its column.
+        # Leave-one-out errors: each cell is predicted without its row, and then corrected for leaving out its column.
         errors = factors @ (root * reciprocal(precision.diagonal()))
         squares = np.vecdot(errors, errors) * ridge / (1 - np.vecdot(factors, factors)) ** 2
         residuals = np.where(variances > 0, squares / share_seen, 1.0)
         # With few rows, some columns are well predicted by chance, and would then take the model over.
         pooled = np.maximum(residuals, np.median(residuals) / 2)
-        # A ridge that fell faster than the fills can follow would freeze their errors in.
+        # A ridge that fell faster than the fills can follow would lock in their current errors.
         previous, ridge, before = ridge, np.maximum(_ridge(pooled, seen), ridge / 2), columns.copy()
         condition(columns, empty.T, precision)
         moved = (np.linalg.norm(columns - before, axis=1) / np.minimum(np.sqrt(ridge) * _NOISE_REACH, 1)).max()

@@ -68,7 +68,7 @@ class MissingValues:
         return cls(policy, mean, precision, rows, cells, factors)
 
     def impute(self, block: Block) -> Block:
-        """Return a bounded block without empty cells."""
+        """Drop or fill the empty cells of a block from `Block.sub_blocks`."""
         if self.policy == "drop":
             return block.without(block.rows_with("isnan"))
         empty = np.isnan(block.values)
@@ -132,7 +132,7 @@ def condition(deviations: Matrix, empty: Array, precision: Matrix, weights: Vect
     counts = empty.sum(axis=1)
     for count in np.unique(counts[counts > 0]):
         alike = np.flatnonzero(counts == count)
-        # Rows with as many gaps share one batched solve.
+        # Rows with the same number of empty cells share one batched solve.
         for rows in np.array_split(alike, min(len(alike), len(alike) * count**2 // (8 * CACHED_CELLS) + 1)):
             columns = empty[rows].nonzero()[1].reshape(-1, count)
             pairs = (columns[:, :, None], columns[:, None, :])

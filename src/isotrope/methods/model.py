@@ -43,7 +43,7 @@ class Result(Protocol):
     def summary(self, schema: Schema) -> Summary: ...
 
     def to_fields(self) -> Fields:
-        """Return what a model file holds, less the options. ``from_record(record, layout)`` reads both back."""
+        """Return what a model file holds, less the options. ``from_record(record, schema)`` reads both back."""
 
     def figures(self) -> dict[str, Any]:
         """Return the numbers that ``--json`` prints."""
@@ -91,7 +91,7 @@ class Model(Generic[FittedResult]):
         return self.missing_values.guard(partial(apply, affine)), affine.width
 
     def backward(self, source: Source) -> tuple[RowFunction, int]:
-        """Likewise for the function that rebuilds rows from scores."""
+        """Check a source of scores, and return the function that rebuilds rows from them, with the rows' width."""
         affine = self.result.projection.backward
         if source.schema.width != len(affine.origin):
             raise InputError(f"Expected {len(affine.origin)} scores a row; got {source.schema.width}.")
@@ -120,9 +120,9 @@ class Model(Generic[FittedResult]):
 
 @dataclass(frozen=True, eq=False)
 class Batches:
-    """Rows that have been tallied, and are decomposed only when the model is first used.
+    """The sufficient statistics of some batches, which are decomposed only when the model is first used.
 
-    The method provides ``gather(source)``, ``join(tally, tally)`` and ``solve(tally, layout)``.
+    The method provides ``gather(source)``, ``join(stats, stats)`` and ``solve(stats, schema)``.
     """
 
     method: Any

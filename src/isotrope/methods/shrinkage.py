@@ -29,10 +29,12 @@ from isotrope.sources.source import Source
 FOLDS = 10
 # Cells sorted into folds at a time: enough that each fold's share outweighs its d x d matrix.
 _PART_CELLS = 2**22
-# Cycles through the folds for each unit of a row's key. At the lowest, one ulp moves about one row in 5,000 to another
-# fold in float32, and one in 50 million in float64. The others are for rows that agree in their leading digits.
+# A row's fold is given by the fractional part of its key times one of these frequencies. At the lowest, a change of
+# one ulp moves about one row in 5,000 to another fold in float32, and one in 50 million in float64. The higher ones are
+# for rows that agree in their leading digits.
 _FREQUENCIES = {FLOAT32: (2.0**8, 2.0**14, 2.0**21), FLOAT64: (2.0**23, 2.0**33, 2.0**42)}
-# Over this many cycles, a row's fold says nothing about where it lies. This many keys are enough to count them.
+# Once the keys span this many cycles through the folds, a row's fold is as good as random. The cycles are counted on a
+# sample of this many keys.
 _ENOUGH_CYCLES, _KEYS_SEEN = 32, 4096
 # The share of the axes that count as the weakest: enough to pool many rows, too few to blur the spectrum.
 _WEAKEST = 0.02
@@ -40,10 +42,10 @@ _WEAKEST = 0.02
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """The moments of ten parts of the rows.
+    """The moments of each of ten folds of the rows.
 
-    A row's part follows from its own numbers, and not from their last digits. So order, batches, storage and rounding
-    do not matter, and copies of a row stay together, where they cannot vouch for one another.
+    A row's fold is a hash of its values that ignores their last digits. So order, batches, storage and rounding do not
+    matter. Copies of a row share a fold, and so cannot leak from the fitted rows into the held-out ones.
     """
 
     folds: tuple[Moments, ...]
@@ -89,7 +91,7 @@ class Folds:
         return self.total.centre
 
     def variances(self, width: int, scale: Vector | None) -> Vector:
-        """Return the falling variances along ``width`` axes. Those past the folds' own columns are null in them."""
+        """Return the falling variances along ``width`` axes. On wide data, that exceeds the folds' own width."""
         from scipy.optimize import isotonic_regression
 
         held_out = sum(fold.count for fold in self.folds if fold.count < self.total.count)
@@ -149,7 +151,7 @@ def _keys(part: Block) -> Vector:
 
 @np.errstate(all="ignore")
 def _places(part: Block) -> Array:
-    """Deal the rows to the folds by the phase of their keys, which rounding almost never takes across a boundary."""
+    """Return each row's fold, from the phase of its key. Rounding almost never changes it."""
     keys = _keys(part)
     if not np.isfinite(keys).all():
         part.refuse()
@@ -158,7 +160,8 @@ def _places(part: Block) -> Array:
     def cycles(frequency: float) -> int:
         return len(np.unique(np.floor(keys[:: len(keys) // _KEYS_SEEN + 1] * frequency)))
 
-    # Rows within one cycle would be split by where they lie. The highest frequency tells how many are not copies.
+    # If all the keys fell within one cycle, each fold would be a slice of the data and not a random sample. So take
+    # the lowest frequency with enough cycles. The highest shows how many distinct rows there are to spread.
     enough = min(_ENOUGH_CYCLES, cycles(frequencies[-1]) / 2)
     frequency = next((frequency for frequency in frequencies if cycles(frequency) > enough), frequencies[-1])
     return np.floor(keys * frequency % 1 * FOLDS + GOLDEN) % FOLDS

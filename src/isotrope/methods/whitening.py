@@ -1,4 +1,4 @@
-"""Whitening: principal scores divided by their spreads, then turned in one of Kessy, Lewin and Strimmer's ways."""
+"""Whitening: principal scores over their standard deviations, then rotated as in Kessy, Lewin and Strimmer (2018)."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class WhiteningMethod(WhiteningOptions):
     def solve(self, stats: SufficientStats | Folds, schema: Schema) -> WhiteningResult:
         if not isinstance(stats, Folds):
             return self._whitener(solvers.from_stats(stats, schema, self.request()), stats)
-        # The sample's own eigenvalues are about to be replaced, so doubt about the weakest of them is no matter.
+        # The sample's own eigenvalues are about to be replaced, so the weakest need not meet the contract.
         request = replace(self.request(), truncation=Truncation())
         full = solvers.from_stats(stats.total, schema, request, "shrinkage needs the moments of each fold", warn=False)
         return self._whitener(full, stats, stats.variances(schema.width, full.standardization.scale))
@@ -218,7 +218,7 @@ def _product(left: Matrix, factors: Vector, right: Matrix, rest: float) -> tuple
 
 
 def _triangular_turn(root: Matrix) -> Matrix:
-    """Return the turn of whitened scores that is Gram-Schmidt from the last column to the first.
+    """Return the rotation of whitened scores that equals Gram-Schmidt from the last column to the first.
 
     Where columns depend on one another, pivoting picks a well-conditioned set, and the others get no output.
     """

@@ -38,9 +38,11 @@ from isotrope.sources.source import Source
 _EXACT_FLOAT32 = 2.0**24
 # Exact tiles shorter than this spend longer being added up than float32 saves.
 _SHORTEST_EXACT = 256
-# Where under this share of the values repeat, sums round at random, and err by this many times less than the worst.
+# Where under this share of a column's values repeat, its rounding errors are random, and this many times smaller than
+# ROUNDING, which is the worst case.
 _FEW_REPEATS, _RANDOM_GAIN = 0.03, 8.0
-# In standard deviations: enough to change every rounding, and too little to add to it.
+# The range of the origin's dither, in standard deviations: enough to change how each value rounds, and too little to
+# make the rounding larger.
 _DITHER = 0.2
 # Variances are summed in float64, which has digits to spare, so an origin from this many rows will do.
 _ROUGH_SAMPLE = 8
@@ -72,7 +74,7 @@ def block_moments(block: Block, precise: bool = False) -> Moments:
 
 
 def block_variances(block: Block) -> Moments:
-    """Gather each column's moments alone, in float64."""
+    """Gather only each column's mean and sum of squares, in float64."""
     if not block.count:
         return _no_moments(block, block.width)
     return _first_in_range(variances_by, block, block.planner.variances(block))
@@ -189,7 +191,8 @@ def _scatter_by_loop(plan: Plan, block: Block, origin: Vector) -> tuple[Vector, 
     dtype, sums, upper = plan.arithmetic, np.zeros(block.width), np.zeros((block.width, block.width))
     add_scatter(frozen(block.values), *scatter_scratch(origin, dtype), sums, upper)
     upper = np.triu(upper)
-    # Around an origin far enough from zero, no step that the type can take is small enough to underflow.
+    # Near a large origin, even neighbouring floats differ by too much for the square to underflow. A sum of 0 is then
+    # a constant column.
     least = np.maximum(upper.diagonal(), (origin * np.finfo(dtype).eps) ** 2).min()
     return (sums, upper + np.triu(upper, 1).T) if np.isfinite(upper).all() and least >= UNDERFLOW[dtype] else None
 

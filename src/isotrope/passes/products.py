@@ -121,7 +121,7 @@ def is_few(rows: Any) -> bool:
 
 @np.errstate(all="ignore")
 def apply_at_once(affine: Affine, rows: Any) -> Array | None:
-    """Map rows that are few. Return None for any others, and for rows with something amiss, which `apply` will name."""
+    """Map a small array directly. Return None for other input, or a result that is not finite: `apply` takes those."""
     if not is_few(rows) or rows.shape[1:] != affine.origin.shape:
         return None
     if rows.size * len(affine.bias) > _TINY_PRODUCT:
@@ -150,9 +150,9 @@ class Product:
 
 @np.errstate(all="ignore")
 def product(affine: Affine, dtype: DType, once: bool, block: Block) -> Product:
-    """Multiply by the map and by the transposed rows, each tile while it is in cache.
+    """Form the image Y of the rows X under a map, and then Y'X, each tile while it is in cache.
 
-    A pass that is made only ``once`` gathers the image's own products too, which an iteration has no use for.
+    A pass that is made only ``once`` also gathers Y'Y, which an iteration has no use for.
     """
     affine, width = affine.cast(dtype), affine.width
     plan = block.planner.product(

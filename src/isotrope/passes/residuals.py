@@ -17,7 +17,7 @@ from isotrope.sources.block import Block
 def project(
     standardization: Standardization, axes: Matrix, block: Block, with_residuals: bool = True
 ) -> Iterator[tuple[slice, Any, Any]]:
-    """Yield the scores and the residuals of a few rows at a time, both times the roots of the rows' weights."""
+    """Yield the scores and the residuals of a few rows at a time, each row scaled by the root of its weight."""
     affine = standardization.map_in(axes.T)
     rest, bias, vectors = map(block.send, (standardization.centre.less(affine.origin), affine.bias, axes))
     plan = block.planner.product(block, len(axes), FLOAT64, None)._replace(tile_rows=block.step(FLOAT64, 512))

@@ -11,14 +11,15 @@ from isotrope.compute.threads import times
 from isotrope.core.arrays import Matrix, Vector
 
 _EPS = float(np.finfo(float).eps)
-# Stretching a direction that is this large beside the largest, squared, leaves it orthogonal to working precision.
+# Normalising a direction magnifies its rounding. If its squared length is at least this share of the largest, it stays
+# orthogonal to working precision, and needs no further round.
 _SOUND = 1e-2
 
 
 def orthonormal(rows: Matrix, basis: Matrix, near: int = 0) -> tuple[Matrix, Matrix]:
     """Return orthonormal rows for what ``rows`` add to ``basis``, and the coordinates of ``rows`` in both together.
 
-    ``rows`` is used up. It should have next to nothing along the vectors before ``near``.
+    ``rows`` is overwritten. It should have next to nothing along the vectors before ``near``.
     """
     along, mix = np.zeros((len(rows), len(basis))), np.eye(len(rows))
     along[:, near:] = _take_out(rows, basis[near:])
@@ -59,7 +60,9 @@ class _Cycle(NamedTuple):
 
 
 class Basis:
-    """The operator has been applied to the first ``used`` vectors, and their images lie within the first ``known``.
+    """The basis of a block Lanczos iteration, with ``known`` vectors.
+
+    The operator has been applied to the first ``used`` of them. The others are ``waiting`` for it.
 
     Row i of ``images`` holds the coordinates of vector i's image, so residuals are found without the long vectors.
     All are kept orthogonal to ``locked``, which takes those eigenvectors out of the operator.
@@ -92,7 +95,7 @@ class Basis:
         self.images[new, : self.known] = coordinates[:, self.locked :]
 
     def prefer(self, directions: Matrix) -> None:
-        """Turn the waiting vectors so that the first of them span these mixes of them."""
+        """Rotate the waiting vectors so that the first of them span ``directions``, given in their coordinates."""
         waiting, turn = slice(self.used, self.known), np.linalg.qr(directions.T, mode="complete")[0]
         self.vectors[waiting] = times(turn.T, self.vectors[waiting])
         self.images[: self.used, waiting] = self.images[: self.used, waiting] @ turn

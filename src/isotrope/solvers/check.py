@@ -1,7 +1,7 @@
 """The check that every spectrum passes on its way out of the solvers.
 
 It holds an answer to facts that are true of any eigendecomposition, with tolerances taken from the accuracy contract
-alone. It never reads a solver's error bars, so a solver that misjudges itself cannot talk its way past.
+alone. It never reads a solver's error bars, so it also catches a solver whose error bars are wrong.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from isotrope.core.arrays import Matrix, Vector
 from isotrope.core.standardization import TOLERANCES
 from isotrope.solvers.estimate import Estimate, Sketch
 
-# Enough that all of them miss an error of a hundred times the tolerance less than once in a million fits.
+# With this many probes, an error of a hundred times the tolerance goes unseen in fewer than one fit in a million.
 PROBES = 8
 # A singular value within rtol has a square within twice that. The rest is for the rounding of the total.
 _SQUARED = 2.5
@@ -75,7 +75,8 @@ def _probed(sketch: Sketch, shares: Vector, total: float, rtol: float, atol: flo
     allowed = _PROBE_RTOL * rtol * shares + _PROBE_ATOL * atol * math.sqrt(shares[0])
     if not abs((image_along - along * shares) / allowed).max() <= math.sqrt(count):
         return "the axes are not eigenvectors of the scatter"
-    # What is left of the scatter, S, has no eigenvalue above the last one kept, so |Sz|^2 <= that times z'Sz.
+    # Let S be the scatter without the kept components, and e the last kept eigenvalue. If none was missed, S has no
+    # eigenvalue above e, and so |Sz|^2 <= e z'Sz for every probe z.
     images -= image_along.dot(vectors)
     slack = math.sqrt(count * allowed.dot(allowed))
     quadratic = max(float(np.vdot(images, sketch.probes)), 0) + slack * math.sqrt(sketch.probes.size)

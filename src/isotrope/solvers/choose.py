@@ -89,8 +89,8 @@ def _iteration_budget(n: int, schema: Schema, request: Request, costs: Costs, sq
     compiled = request.planner.products_loop(ITERATION_PASSES * n * d, schema.dtype)
     product = costs.product(schema.dtype) * (1 if compiled else _UNCOMPILED)
     each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + orthogonalization_cost(sought, step, d)
-    # A direct route has eigenvectors to find too: by LAPACK, or by passes over its own small matrix.
-    # A spectrum that needs more passes here needs as many times more there.
+    # A direct route must also find its matrix's eigenvectors, by LAPACK or by iterating on that matrix. The second
+    # cost grows in proportion to the passes over the data, so it is subtracted from the cost of each.
     passes, saved = (squaring + lapack_cost(order, sought)) / each, each - pass_cost(order, sought) * usual / needed
     if saved > 0:
         passes = min(passes, squaring / saved)

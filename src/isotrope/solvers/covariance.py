@@ -27,7 +27,8 @@ _REFINED_SHARE = 0.2
 _REFINEMENT_ROUNDS = 2
 # With fewer rows a column, the eigenproblem outweighs the pass, and float32 would likely have it solved twice.
 _NEAR_SQUARE = 8
-# Regrading d columns takes a quarter of the time of polishing k axes on n rows, where this times d ** 2 is n k.
+# Equilibration is tried before refining k axes on n rows once n k exceeds this times d ** 2. It then takes under a
+# quarter of refinement's time.
 _EQUILIBRATION = 40
 
 
@@ -44,7 +45,7 @@ def solve(source: Source, request: Request) -> Estimate | None:
         if not (estimate.whole or estimate.residual_is_sure()):
             estimate = from_moments(moments, schema, request, whole=True)
         if not estimate.residual_is_sure():
-            if not final:  # The unkept values have drowned, and counts and limits are read off them later.
+            if not final:  # Rounding hides the unkept values, which counts and outlier limits need.
                 continue
             if estimate.standardization.is_graded:
                 estimate = from_moments(moments, schema, request, graded=True)
@@ -56,13 +57,13 @@ def solve(source: Source, request: Request) -> Estimate | None:
 
 
 def _refined(estimate: Estimate, moments: Moments, source: Source, final: bool) -> Estimate | None:
-    """Settle an estimate's doubts without gathering the scatter again, if that can be done."""
+    """Bring an estimate within tolerance without gathering the scatter again, or return None."""
     standardization, request, width = estimate.standardization, estimate.request, source.schema.width
     if _needs_equilibration(standardization, request) or standardization.centre.rows < width:
         return None
     if not estimate.whole:
         estimate = from_moments(moments, source.schema, request, whole=True)
-    # Often it is only the columns' units that have drowned the weak axes, and the scatter itself is good enough.
+    # Often the scatter is accurate, and the weak axes were lost only because the columns' units differ.
     if _EQUILIBRATION * width**2 < standardization.centre.rows * np.count_nonzero(estimate.exceeds_tolerance()):
         equilibrated = from_moments(moments, source.schema, request, graded=True)
         if equilibrated.meets_tolerance():

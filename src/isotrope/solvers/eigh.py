@@ -26,9 +26,9 @@ from isotrope.solvers.lanczos import (
 
 # How far LAPACK's eigenvalues may be off, as a share of the largest.
 _LAPACK_ERROR = 16 * float(np.finfo(float).eps)
-# LAPACK's costs for a matrix of order m, in float32 multiply-adds over m ** 3: all the vectors, and only a few.
+# For a matrix of order m, LAPACK takes this times m ** 3 float32 multiply-adds: for all the vectors, and for a few.
 _ALL_COST, _FEW_COST = 8.0, 4.0
-# What a vector's product costs beside a float32 one.
+# Iteration multiplies in float64, which costs this many times as much as float32.
 _ITERATION_COST = 2.0
 # Below this order, iteration saves less than its calls cost.
 _ITERATED_FROM = 128
@@ -49,7 +49,10 @@ def pass_cost(order: int, count: int) -> float:
 
 
 def eigenpairs(matrix: Matrix, rounding_error: Vector, count: int, rtol: float, request: Request) -> Ritz:
-    """Return at least ``count`` leading pairs. Entry (i, j) may be off by ``sqrt(noise[i] * noise[j])``."""
+    """Return at least ``count`` leading pairs.
+
+    Entry (i, j) of the matrix may be off by ``sqrt(rounding_error[i] * rounding_error[j])``.
+    """
     values, vectors, errors = (
         _on_device(matrix, count, request.planner.device)
         or _by_iteration(matrix, count, rtol, request.seed)

@@ -1,4 +1,4 @@
-"""Decompositions in which long columns do not drown short ones, so that units cost no digits."""
+"""Decompositions of graded matrices, which stay accurate however much the columns' units differ."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def singular_axes(factor: Matrix, limit: int, relative: bool) -> tuple[Vector, M
 
 
 def equilibrated_eigh(scatter: Matrix, rounding_error: Vector) -> Ritz:
-    """Return all the eigenpairs, through a root of the correlations. ``rounding_error`` is as for `eigenpairs`."""
+    """Return all the eigenpairs, through a factor of the correlations. ``rounding_error`` is as for `eigenpairs`."""
     # A diagonal entry that has cancelled says nothing of its column's size. The rounding in its row still does.
     lengths = np.sqrt(np.maximum(scatter.diagonal(), rounding_error + np.finfo(float).tiny))
     sizes, vectors = np.linalg.eigh(scatter / lengths / lengths[:, None])

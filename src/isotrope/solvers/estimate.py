@@ -38,7 +38,7 @@ class Request:
     planner: Planner = FOR_A_PROGRAM
 
     def standardization(self, schema: Schema, centre: Centre, squares: Vector) -> Standardization:
-        """Return the matrix that this request is about, given each column's moments."""
+        """Return the centring and scaling that this request asks for, given each column's moments."""
         standardization = Standardization.of(schema, centre, squares, self.center, self.scale, self.ddof)
         self.truncation.check(standardization.height, schema.width)
         return standardization
@@ -95,8 +95,8 @@ class Sketch(NamedTuple):
 class Estimate:
     """The scatter's leading eigenvalues, falling, with their axes (one a row) and how far each may be off.
 
-    ``whole`` says that none is left out but exact zeros. ``stats`` is what the solver gathered, if more rows can be
-    merged into it. ``total_error`` is how far the standardized rows' total may be off, beyond float64's rounding.
+    ``whole`` says that it has every non-zero eigenvalue. ``stats`` is what the solver gathered, if more rows can be
+    merged into it. ``total_error`` is how far the scatter's trace may be off, beyond float64's rounding.
     """
 
     standardization: Standardization
@@ -131,7 +131,7 @@ class Estimate:
         return total - float(self.eigenvalues[:count].sum()), error
 
     def residual_is_sure(self) -> bool:
-        """Say whether subtraction leaves the residual its digits, or shows it to be only the input's rounding."""
+        """Say whether the total less the kept eigenvalues is accurate, or is surely only the input's rounding."""
         size, error = self.residual
         return error <= _RESIDUAL_RTOL * size or size + error <= self.standardization.residual_tolerance(
             self.axes[: self.count]

@@ -72,7 +72,7 @@ class _Slabs:
         return tsqr(*self.each(factor, FLOAT64))
 
     def combined(self, left_vectors: Matrix, dtype: DType) -> Matrix:
-        """Return the given mixes of the centred rows."""
+        """Return ``left_vectors`` times the centred rows."""
         out, left = (
             np.empty((len(left_vectors), self.block.width)),
             self.block.send(self.centred(left_vectors.T).T.astype(dtype)),
@@ -107,7 +107,8 @@ def solve(source: Source, request: Request) -> Estimate:
             if (np.abs(measured - values[:count]) <= rtol * measured).all():
                 axes /= np.sqrt(measured)[:, None]
                 return replace(estimate, axes=axes)
-    # Squaring lost the weak components, so find the mixes by QR, and decompose the few rows that they give.
+    # Squaring lost the weak components, so find the left singular vectors by QR, and decompose the few rows that they
+    # give.
     root = slabs.root()
     _, values, left_vectors = np.linalg.svd(root, full_matrices=False)
     count = min(kept_count(values[:limit], standardization, request), limit)

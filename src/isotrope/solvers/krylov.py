@@ -23,13 +23,14 @@ from isotrope.solvers.estimate import Estimate, Request, Sketch, rank_limit, sui
 from isotrope.solvers.lanczos import FIRST_GUESS, MARGIN, MOST_BLOCKS, BlockLanczos, Ritz, block_size, likely_count
 from isotrope.sources.source import Source
 
-# About how many vectors are multiplied for each component of a share, and the most components to look for at first.
+# When a share of the variance is asked for: about how many vectors are multiplied for each component that it needs, and
+# the most components to look for at first.
 _PRODUCTS_A_COMPONENT, _BOLDEST_GUESS = 8, 200
 # The rounding in a product, as a share of the largest eigenvalue. float64 can afford a wider margin.
 _ROUNDING_ERROR = {FLOAT32: 2.0**-24, FLOAT64: 2.0**-50}
 # The share of atol that iteration may use: null directions must still come out under the rank tolerance.
 _ATOL_SPENT = 0.05
-# Pairs this strong beside the strongest are found so exactly that they can be taken out of the operator.
+# Eigenvalues above this share of the largest are found accurately enough to be locked: deflated from the operator.
 _LOCKED = 1e-3
 
 
@@ -52,7 +53,7 @@ class _Scatter:
         self.probed: dict[DType, Matrix] = {}
 
     def times(self, dtype: DType, rows: Matrix) -> Matrix:
-        """Apply the scatter. The check's probes ride along on the first pass in each type, and so need none."""
+        """Apply the scatter. The first pass in each dtype also multiplies the check's probes, to save a pass."""
         if dtype in self.probed:
             return self._images(dtype, rows)
         images, self.probed[dtype] = np.split(self._images(dtype, np.vstack([rows, self.probes])), [len(rows)])
@@ -79,7 +80,7 @@ def solve(source: Source, request: Request, costs: Costs, budget: float) -> Esti
     dtype = FLOAT32 if suits_float32(standardization, request) else FLOAT64
 
     def random_start(count: int) -> Matrix:
-        """Every search starts afresh: from earlier answers it could converge before a missed direction had shown."""
+        """Earlier answers are not reused: from those, iteration could converge before a missed direction showed."""
         size = min(block_size(count), int(varying.sum()))
         require_room(2 * MOST_BLOCKS * size * len(varying), f"Finding {count:,} components", "Ask for fewer.")
         return rng.standard_normal((size, len(varying))) * varying
@@ -116,7 +117,10 @@ def solve(source: Source, request: Request, costs: Costs, budget: float) -> Esti
 
 
 def _unless_beyond_reach(estimate: Estimate) -> Estimate | None:
-    """Iteration is good to atol of the largest value. Dividing by smaller ones, or a stall, is a job for QR."""
+    """Return None, to hand over to QR, if iteration has stalled or a value that is divided by is inaccurate.
+
+    Iteration is accurate only to atol of the largest value.
+    """
     standardization, request = estimate.standardization, estimate.request
     if not (estimate.exceeds_tolerance().any() or (request.invert and estimate.whole and standardization.is_graded)):
         return estimate
@@ -130,9 +134,9 @@ def _unless_beyond_reach(estimate: Estimate) -> Estimate | None:
 def _leading(
     scatter: _Scatter, random_start: Callable[[int], Matrix], count: int, dtype: DType, budget: float
 ) -> Ritz | None:
-    """Converge ``count`` pairs. In float64, strong ones that would drown the rest are locked and taken out."""
+    """Converge ``count`` pairs. In float64, large ones whose rounding would hide the rest are locked first."""
     rtol, atol = TOLERANCES[scatter.standardization.schema.dtype]
-    # A share's count turns on sums of values, so it goes as far as the arithmetic allows.
+    # The count for a share depends on sums of values, so those are converged as far as the arithmetic allows.
     rtol = TOLERANCES[dtype][0] if scatter.request.truncation.share else rtol
     width = scatter.standardization.schema.width
     done = Ritz(np.empty(0), np.empty((0, width)), np.empty(0))

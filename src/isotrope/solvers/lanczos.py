@@ -17,7 +17,8 @@ from isotrope.solvers.basis import Basis
 _SMALLEST_BASIS = 128
 # Residuals below this share of the largest value may be the basis's own rounding, which no pass takes out.
 _OWN_ROUNDING = 1e-12
-# Looks without the residual halving, after which it is reported as it stands: down there, and anywhere.
+# Give up after this many Rayleigh-Ritz steps in which the residual has not halved, and report it as it stands. The
+# first limit applies once it is below _OWN_ROUNDING.
 _PATIENCE_AT_ROUNDING, _PATIENCE = 4, 1000
 # Values within this many error bars may be copies of one. Further apart, a missed one shows in the residuals.
 _ALIKE = 30
@@ -27,23 +28,26 @@ _TIGHTEST = 0.01
 MISS_CHANCE = 1e-7
 # An eigenvalue may be off by twice rtol. Iteration gets this much of that, and rounding the rest.
 MARGIN = 1.6
-# Found values within this many margins above the last could be copies of a missed one, and use up starting vectors.
+# A Ritz value within this many margins above the last wanted one could be a copy of a missed eigenvalue. Each such
+# value leaves one starting vector fewer to reveal that eigenvalue.
 _NEAR_THE_CUT = 3
-# The basis restarts from its better half at this many blocks, where keeping it orthogonal stops paying.
+# At this many blocks, orthogonalization costs more than a longer basis gains. A thick restart then keeps half of it.
 MOST_BLOCKS = 4
 # Each pass costs as much as this many more vectors would: the rows are read whatever the block's size.
 PASS_OVERHEAD = 10
-# Chebyshev's bound supposes that the spectrum is dense below the gap, and that no vector finishes early.
+# Iteration takes about this share of the passes that Chebyshev's bound gives. The bound supposes that the spectrum is
+# dense below the gap, and that no vector finishes early.
 _SHARE_OF_BOUND = 0.65
-# The eigenproblem within a basis of m vectors, in float32 multiply-adds over m ** 3.
+# A Rayleigh-Ritz step on a basis of m vectors costs this times m ** 3 float32 multiply-adds.
 RAYLEIGH_RITZ_COST = 25
-# Likewise one entry of a new vector against one of the basis, and the calls into NumPy that a pass makes.
+# The costs of orthogonalizing one entry of a new vector against one basis vector, and of a pass's calls into NumPy.
 _ORTHOGONAL_COST, _CALLS = 6, 1e7
-# A search takes about 2.5 count + 6 step products, and PASS_OVERHEAD more a pass. This is near the least of that.
+# Finding k pairs with blocks of b vectors takes about 2.5 k + 6 b products, plus PASS_OVERHEAD for each pass. The total
+# is least when b is about this times sqrt(k).
 _STEP_FACTOR = 1.6
-# How many components the guess is made from.
+# How many leading eigenvalues `likely_count` extrapolates from.
 FIRST_GUESS = 24
-# The look ends, after three or four passes, when residuals are this share of their values and that of the largest.
+# It stops when each residual is under _ROUGH times its value plus _FLOOR times the largest: three or four passes.
 _ROUGH, _FLOOR = 0.15, 1e-10
 
 
@@ -94,8 +98,8 @@ class BlockLanczos:
     def from_random(self, start: Matrix, count: int) -> Ritz | None:
         """Find ``count`` pairs from only a few of some random vectors, which takes fewer products in all.
 
-        A value can show no more copies than there were vectors. Where it shows over half as many, all are used.
-        A search that is ended early can vouch for nothing, and its errors are infinite.
+        A block of b vectors can find at most b copies of a repeated eigenvalue. So if some value appears more than
+        b / 2 times, the search is run again from all the vectors. One that ``allowed`` ends early has infinite errors.
         """
         step = step_size(count)
         if step >= len(start):
@@ -151,7 +155,7 @@ class BlockLanczos:
                 return Ritz(values[:size] * self.unit, times(leading, basis.vectors[: basis.used]), errors * self.unit)
             unfinished = np.argsort(-lag)[: in_whole_vectors(np.count_nonzero(lag > 1))]
             step = min(len(unfinished), basis.waiting)
-            # What is spent is gone either way, so it counts against the budget only once it is half of it.
+            # Work already done cannot be won back, so only the part of it beyond half the budget counts.
             ahead = (step + PASS_OVERHEAD) * passes_left(values, count, len(sizes), lag[:count].max())
             if basis.used > size and ahead + max(spent - self.budget / 2, 0) > self.budget:
                 return None
@@ -163,7 +167,11 @@ class BlockLanczos:
                 rounding = np.hypot(within, rounding)
 
     def _too_soon(self, basis: Basis, values: Vector, coefficients: Matrix, limits: Vector, n_starts: int) -> float:
-        """Return how many times too long the start could still be along a missed eigenvector: 1 or less will do."""
+        """Return a ratio that is above 1 while an eigenvalue may still have been missed.
+
+        It is the most that the starting vectors can have along a missed eigenvector, over the least that random
+        vectors are likely to have along any direction.
+        """
         last = values[len(limits) - 1]
         margin = max(self.margin * abs(last), limits[-1]) if self.margin < math.inf else math.inf
         if margin == math.inf:
@@ -174,7 +182,7 @@ class BlockLanczos:
         return basis.hidden(values, coefficients, complex(last, margin)) / shortest_gaussian(dof)
 
     def _advance(self, basis: Basis, step: int, least: int, basis_size: int) -> int:
-        """Grow the basis until a look at its eigenpairs is worth its cost. Return the vectors' worth of work done."""
+        """Grow the basis until a Rayleigh-Ritz step is worth its cost. Return the work done, counted in vectors."""
         spent = 0
         while True:
             basis.grow(lambda rows: self.apply(rows) / self.unit, step)
@@ -191,7 +199,7 @@ def shortest_gaussian(dof: int) -> float:
 
 
 def _closest(values: Vector, errors: Vector, run: int) -> float:
-    """Return the least that a ``run`` of the values that have ``errors`` spreads over, in its widest error bar."""
+    """Return the range of the tightest cluster of ``run`` neighbouring values, in units of its widest error bar."""
     runs = np.arange(len(errors) - run + 1)[:, None] + np.arange(run)
     bars = errors[runs].max(axis=1) + np.finfo(float).eps * abs(values[0]) + np.finfo(float).tiny
     return float((np.ptp(values[runs], axis=1) / bars).min(initial=np.inf))
@@ -208,7 +216,7 @@ def step_size(count: int) -> int:
 
 
 def usual_passes(count: int, rtol: float) -> float:
-    """Estimate the passes that so few need, where the spectrum falls as a power."""
+    """Estimate the passes that a block of `step_size` vectors needs, where the spectrum falls as a power."""
     return 2 * count / step_size(count) + 3 - math.log10(rtol)
 
 
@@ -230,7 +238,7 @@ def passes_left(values: Vector, count: int, size: int, worst: float) -> float:
 
 
 def likely_count(apply: Callable[[Matrix], Matrix], start: Matrix, total: float, share: float) -> int:
-    """Guess from a rough look at an operator's leading eigenvalues. It tends to be a little too many."""
+    """Guess how many eigenvalues reach ``share`` of the ``total``, from a rough solve. It tends to be a little high."""
     with single_threaded_blas():
         found = BlockLanczos(
             apply, math.inf, lambda values: _ROUGH * abs(values) + _FLOOR * values[0], unit=total or 1.0

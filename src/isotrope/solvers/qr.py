@@ -1,4 +1,4 @@
-"""The route for ill-conditioned data: a mergeable QR, then an SVD. Nothing is squared, so nothing is doubted."""
+"""The route for ill-conditioned data: a mergeable QR, then an SVD. Nothing is squared, so no digits are lost."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def from_r_factor(root: RFactor, schema: Schema, request: Request) -> Estimate:
 
 
 def from_factor(factor: Matrix, standardization: Standardization, request: Request) -> Estimate:
-    """Decompose any rows whose sums of products are the standardized rows'."""
+    """Decompose any matrix F for which F'F is the scatter of the standardized rows."""
     varying, limit = standardization.sum_of_squares.nonzero()[0], rank_limit(standardization, request)
     values, axes = singular_axes(
         factor[:, varying], limit, request.invert or wants_all(standardization, request) or standardization.is_graded

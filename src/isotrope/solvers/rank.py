@@ -9,7 +9,8 @@ from isotrope.core.spectrum import Residual, Spectrum, axis_signs, complete_basi
 from isotrope.core.standardization import TOLERANCES, Standardization
 from isotrope.solvers.estimate import Estimate, wants_all
 
-# A column's rounding is a rival to another's spread from this share of it, and the two then mix along the axes.
+# Once one column's rounding error reaches this share of another's norm, the axes mix the two, and the rank has to be
+# counted on equilibrated columns.
 _RIVAL = 1e-2
 
 

@@ -1,4 +1,4 @@
-"""A second look at the few axes whose variances drowned in the rounding of a scatter matrix.
+"""Refinement: one more pass, for the few axes whose variances were lost in the rounding of a scatter matrix.
 
 Projecting the rows on those axes before squaring measures them to their own size. What they still hold of the
 stronger axes is then taken out by first-order perturbation theory. It costs a thin product, where QR would cost
@@ -23,7 +23,7 @@ from isotrope.sources.source import Source
 
 
 def refine(estimate: Estimate, inexact: Array, source: Source) -> Estimate:
-    """Measure the ``exceeds_tolerance`` axes of a whole estimate again."""
+    """Measure the ``inexact`` axes of a whole estimate again."""
     standardization, rounding = estimate.standardization, ROUNDING[FLOAT64]
     # A square matrix, once centred, has one more axis, with no variance at all. The weak ones hold some of it too.
     count, varying = len(estimate.axes), standardization.sum_of_squares > 0

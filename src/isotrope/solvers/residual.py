@@ -13,7 +13,7 @@ from isotrope.solvers.check import probes
 from isotrope.solvers.estimate import Estimate
 from isotrope.sources.source import Source
 
-# These give the sum of the squared eigenvalues that are left to a quarter, at worst, which Q's limit can bear.
+# This many probes estimate the sum of the unkept eigenvalues' squares to about 25% at worst, enough for Q's limit.
 MANY_PROBES = 32
 
 

@@ -28,12 +28,12 @@ from isotrope.solvers.rank import spectrum_of
 from isotrope.sources.source import Source
 
 _DIRECT = {"covariance": covariance.solve, "gram": gram.solve, "qr": qr.solve}
-# Up to this many columns, merging roots costs a few milliseconds.
+# Up to this many columns, merging R factors costs a few milliseconds.
 _CHEAP_QR = 256
 
 
 def solve(source: Source, request: Request) -> tuple[Spectrum, SufficientStats | None]:
-    """Decompose a source. The sufficient statistics comes back too, where the route gathered one."""
+    """Decompose a source. The sufficient statistics come back too, where the route gathered them."""
     request.truncation.check(
         float("inf") if source.n_rows is None or source.weights is not None else source.n_rows, source.schema.width
     )
@@ -74,10 +74,10 @@ def _failure(fault: str) -> AccuracyError:
 
 
 def gather(source: Source, request: Request) -> SufficientStats:
-    """Summarise rows that will not be seen again, with enough care that no second look should be needed.
+    """Summarise rows that will not be seen again, accurately enough that no second pass should be needed.
 
-    float64 moments have digits to spare for float32 input. For float64 input they do not, so a root is kept where
-    the weakest components are wanted, or where it costs little.
+    float64 moments have digits to spare for float32 input. For float64 input they do not, so an R factor is kept
+    where the weakest components are wanted, or where it costs little.
     """
     width = source.schema.width
     fragile = source.schema.dtype == FLOAT64 and (request.truncation.count in (None, width) or width <= _CHEAP_QR)
@@ -109,7 +109,7 @@ def from_stats(
 
 
 def bounds_from(stats: SufficientStats, schema: Schema, request: Request) -> Bounds:
-    """Return the singular values of sufficient statistics, with how well it knows them."""
+    """Return the singular values of sufficient statistics, with their error bounds."""
     return _checked(stats, schema, request).bounds
 
 

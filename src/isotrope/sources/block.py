@@ -93,7 +93,7 @@ class Block:
         return self._with(self.values[rows], rows)
 
     def _with(self, values: Any, rows: slice | Array) -> Self:
-        """Return other values with all else that is known of these rows."""
+        """Return a block of ``values``, with the numbers, IDs, labels and weights of these rows."""
         if isinstance(rows, slice):
             numbers, (ids, labels) = self.numbers[rows], (texts and texts[rows] for texts in (self.ids, self.labels))
         else:
@@ -155,7 +155,7 @@ class Block:
         )
 
     def rows_with(self, test: Literal["isnan", "isinf"]) -> Array:
-        """Mark the rows of a part that have such a cell."""
+        """Mark the rows that have a NaN, or an infinity. The block must come from `sub_blocks`."""
         if self.dtype.kind not in "iub" and (cells := getattr(library(self.values), test)(self.values)).any():
             return self.fetch(cells.any(1))
         return np.zeros(len(self), bool)
@@ -169,15 +169,15 @@ class Block:
         return (slice(start, min(start + step, len(self))) for start in range(0, len(self), step))
 
     def sub_blocks(self, on_device: bool = False) -> Iterator[tuple[slice, Block]]:
-        """Read the rows a bounded number at a time. An empty block has one empty part.
+        """Read the rows a bounded number at a time. An empty block yields one empty block.
 
-        The parts hold NumPy arrays, unless the caller can work ``on_device`` and there is one.
+        They hold NumPy arrays, unless the caller can work ``on_device`` and there is one.
         """
         for rows in self.steps(tile_length(self.width, 8, 8 * self.width)) if len(self) else [slice(0, 0)]:
             yield rows, self.holding(self.read(rows), rows)
 
     def sample(self, most: int = _SAMPLE_ROWS) -> Array:
-        """Return a few evenly spaced rows, with double-doubles rounded. Heavy rows are as likely as their weight."""
+        """Return a few evenly spaced rows, with double-doubles rounded. Weighted rows are picked in proportion."""
         size = max(4, min(most, _SAMPLE_CELLS // self.width))
         if self.weights is None:
             return self.read(slice(None, None, max(1, len(self) // size))).real

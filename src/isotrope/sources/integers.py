@@ -49,7 +49,7 @@ def has_wide_integers(dtype: DType, origin: Array) -> bool:
 
 
 def common_dtype(dtypes: Sequence[DType], wide_integers: bool) -> DType:
-    """Return a type that holds them all. ``wide_integers`` says that some values pass float64."""
+    """Return a type that holds them all. ``wide_integers`` says that float64 would round some values."""
     common = np.result_type(*set(dtypes))
     if common.kind in "iub":
         return common

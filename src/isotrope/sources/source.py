@@ -46,7 +46,7 @@ class Source:
     estimated_rows : int
     rereadable : bool
     rereading : float
-        What fetching one cell again costs, in BLAS multiply-adds.
+        What reading one cell again costs, in BLAS multiply-adds.
     weights : ndarray or None
         One for each row.
     planner : Planner
@@ -138,7 +138,7 @@ class Source:
         return Costs(self.rereading)
 
     def between_passes(self) -> AbstractContextManager[None]:
-        """Return the BLAS limit for a job of several passes, whose threads should not find the cores taken."""
+        """Return the BLAS limit that keeps its spinning threads off the cores during a job of several passes."""
         width = self.schema.width
         return threads.quiet_blas(width) if self.planner.is_tall(self.estimated_rows, width) else nullcontext()
 
@@ -182,7 +182,7 @@ class InMemory(Source):
 
 
 class Prepared(Source):
-    """Another source's rows, each bounded part put through a function on its way. See `Block.parts`."""
+    """Another source's rows, put through a function a few at a time. See `Block.sub_blocks`."""
 
     def __init__(
         self, inner: Source, prepare: Callable[[Block], Block], schema: Schema | None = None, on_device: bool = False

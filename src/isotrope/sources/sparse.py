@@ -1,4 +1,4 @@
-"""SciPy sparse matrices. Dense columns are centred like dense ones; the others keep their zeros."""
+"""SciPy sparse matrices. Columns that are mostly non-zero are centred; the others keep their zeros."""
 
 from __future__ import annotations
 

@@ -50,7 +50,7 @@ def names_of(columns: Any) -> tuple[Name, ...]:
 
 
 def open_table(x: Any) -> tuple[Any, Schema]:
-    """Return a table's values, as a block holds them, and its layout."""
+    """Return a table's values, as a block holds them, and its schema."""
     check_shape(tuple(x.shape))
     if nw.dependencies.is_pandas_dataframe(x):
         dtypes = x.dtypes.tolist()

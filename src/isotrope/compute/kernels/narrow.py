@@ -32,7 +32,7 @@ def _room_for(height: int, row: Array) -> Array:
 
 
 def products_scratch(origin: Array) -> Array:
-    """Return room for a few centred rows, or none where they are best multiplied as they lie."""
+    """Return a buffer for a few centred rows, or none where they are best multiplied as they lie."""
     return _room_for(_ROWS_FUSED if origin.any() or not origin.nbytes % _CLASHING else 0, origin)
 
 
@@ -60,7 +60,7 @@ def add_products(rows: Array, origin: Array, centred: Array, right: Array, image
 
 
 def scatter_scratch(origin: Array, dtype: DType) -> tuple[Array, Array, Array]:
-    """Return the origin, and room for centred rows and for partial sums, each padded to whole units."""
+    """Return the origin, and buffers for centred rows and for partial sums, each padded to whole units."""
     width = len(origin)
     padded = np.pad(origin, (0, in_whole_units(width, dtype) - width)).astype(dtype)[None]
     return padded, _room_for(_ROWS_SQUARED, padded), aligned(width + 1, padded.size, dtype)

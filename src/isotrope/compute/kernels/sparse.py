@@ -1,4 +1,4 @@
-"""Loops over mostly-zero ("thin") columns, which skip the zeros that BLAS would multiply.
+"""Loops over mostly-zero (sparse) columns, which skip the zeros that BLAS would multiply.
 
 A tile of rows is split into a dense matrix of its dense columns, and the sparse ones in compressed-row form:
 row i's entries are ``entries[starts[i]:starts[i + 1]]``, in ``columns`` of the same range.

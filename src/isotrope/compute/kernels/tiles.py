@@ -1,7 +1,7 @@
 """Four rows of a matrix product at a time, summed in registers.
 
-Behind the arithmetic, the loops fetch the memory from the address ``ahead`` on, ``pace`` bytes for every four vector
-multiply-adds, and return how far they got.
+While they multiply, the loops prefetch the next rows: from the address ``ahead`` on, ``pace`` bytes for every four
+vector multiply-adds. They return the address that they reached.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ _by_three, _by_two, _by_one, _by_number = map(_tiles, (3, 2, 1, 0))
 @inner
 def add_rows(left: Array, right: Array, out: Array, top: int, column: int, stop: int, ahead: int, pace: int) -> int:
     """``out += left @ right``, for the four rows from ``top``, between two columns."""
-    if stop - column != 4 * lane_count(out, 1):  # Two and two beat three and one.
+    if stop - column != 4 * lane_count(out, 1):  # Four units are quicker as two strips of two.
         column, ahead = _by_three(left, right, out, top, column, stop, ahead, pace)
     column, ahead = _by_two(left, right, out, top, column, stop, ahead, pace)
     column, ahead = _by_one(left, right, out, top, column, stop, ahead, pace)

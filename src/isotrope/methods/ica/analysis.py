@@ -161,7 +161,7 @@ class ICAMethod(ICAOptions):
         return spectrum, [note + " Some columns are constant or follow from others, or the rows are too few."]
 
     def _arithmetic(self, cells: int) -> tuple[Density, DType]:
-        """Whitened rows are all of one size, so float32 serves even float64 input, unless outliers can grow."""
+        """Whitened rows have variance 1, so float32 serves even float64 input, unless the score is unbounded."""
         density = DENSITIES[self.fun]
         if not density.bounded or self.method == "picard" or self.tol < _FLOAT32_TOLERANCE or cells < _FLOAT32_CELLS:
             return density, FLOAT64

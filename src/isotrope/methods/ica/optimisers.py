@@ -25,7 +25,8 @@ OVERSHOOT = 0.2
 MOST_TRIALS = 10
 # Outliers put kinks in the loss that no Hessian sees. After a step cut to this share, a plain gradient step follows.
 MISLEADING = 0.03
-# A Gaussian component has no sign, and would change its mind for ever.
+# A Gaussian component is neither super- nor sub-Gaussian, so its sign would flip for ever. It is frozen after this
+# many.
 MOST_SIGN_CHANGES = 10
 
 
@@ -90,7 +91,7 @@ def _line_search(
 ) -> tuple[Point, Matrix]:
     """Shorten a step until it goes downhill, and return where it lands and the step itself.
 
-    Most steps are cleared by the slope at their end, which is free, and is still accurate where a change in the loss
+    Most steps are accepted on the slope at their end, which is free, and is still accurate where a change in the loss
     would be lost in rounding.
     """
     if np.linalg.norm(step) > LONGEST_STEP:  # The cheap norm bounds the spectral one.

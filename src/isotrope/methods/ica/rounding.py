@@ -16,7 +16,8 @@ from isotrope.core.spectrum import Spectrum
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
 
-# Steps that leave more than this share of a column's standard deviation are its levels, as of a count or a rating.
+# If rounding would explain more than this share of a column's standard deviation, the column is taken to be discrete,
+# like a count or a rating, and not rounded.
 _COARSEST = 0.03
 # A direction is rounding if its standard deviation is within these factors of what rounding gives on average. One that
 # varies far less shows that the short numbers are exact, and that it is a weak source.

@@ -19,7 +19,7 @@ _EXP_MEAN, _EXP_ERROR = -(0.5**0.5), (3**-0.5 - 9 / 16) ** 0.5
 def looks_gaussian(rows: WhiteRows, unmixing: Matrix, skewness: Vector, kurtosis: Vector) -> Array:
     """Mark the sources whose skewness, kurtosis and peak are all within chance of a Gaussian's."""
     chance = _GAUSSIAN_WITHIN / rows.count**0.5
-    # A sample's kurtosis strays further above 3 than below it. Its reciprocal strays about evenly.
+    # A Gaussian sample's kurtosis is skewed upwards. Its reciprocal is nearly symmetric, and so is tested instead.
     evened = 3 * kurtosis / (kurtosis + 3)
     gaussian = (np.abs(skewness) < chance * 6**0.5) & (np.abs(evened) < chance * 24**0.5)
     if gaussian.any():  # Only then is another pass worth making.

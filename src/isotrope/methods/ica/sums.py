@@ -15,13 +15,13 @@ from isotrope.methods.ica.densities import Density
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
 
-# Cells in a tile: its arrays stay in cache, and the calls on them are long enough to keep two threads apart.
+# Cells in a tile: its arrays stay in cache, and calls last long enough that threads seldom wait for the GIL.
 TILE_CELLS = 2**16
 # With many components the products dominate, and they want long tiles more than they want the cache.
 SHORTEST_TILE = 512
 # With few components the cache would allow sums long enough to lose digits in float32.
 LONGEST_TILE = 4096
-# On a device a tile is a share of a tile, since a density makes several arrays of its size.
+# On a device, tiles are this many times smaller than other passes', since a density makes several arrays of their size.
 _ICA_TILES_A_TILE = 2
 
 

@@ -93,6 +93,10 @@ class Standardization:
     def scaled_sum_of_squares(self) -> Vector:
         return self.sum_of_squares if self.scale is None else self.sum_of_squares / self.scale**2
 
+    @property
+    def scaled_stds(self) -> Vector:
+        return np.sqrt(self.scaled_sum_of_squares / self.dof)
+
     @cached_property
     def total(self) -> float:
         """The sum of all the squared singular values."""

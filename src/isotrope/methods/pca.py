@@ -13,6 +13,7 @@ import numpy as np
 from isotrope.compute.threads import cached_job, job, quiet_blas
 from isotrope.core.arrays import Array, Matrix, Vector, reciprocal
 from isotrope.core.errors import InputError, IsotropeWarning, option
+from isotrope.core.loadings import FACTORS_SHOWN, ITEMS_SHOWN, Loadings
 from isotrope.core.moments import Centre, SufficientStats, stats_from_record
 from isotrope.core.options import check_declared, declare, declare_ddof, declare_kaiser, declare_seed, declare_solver
 from isotrope.core.projection import Projection
@@ -20,7 +21,7 @@ from isotrope.core.record import Fields, SavedFields, prefixed
 from isotrope.core.schema import Schema, quoted
 from isotrope.core.spectrum import Spectrum
 from isotrope.core.standardization import Standardization
-from isotrope.core.summary import Summary, TextTable, correlation_table, variance_table
+from isotrope.core.summary import Summary, correlation_table, variance_table
 from isotrope.core.truncation import Bounds, Truncation
 from isotrope.methods.factors.rotation import ROTATIONS, explained_variances, rotate
 from isotrope.methods.gaussian import Gaussian
@@ -300,6 +301,7 @@ class PCAResult:
             "explained_variance": self.variances,
             "explained_variance_ratio": self.shares,
             "singular_values": spectrum.values,
+            "loadings": self.loadings,
             "rank": spectrum.rank,
             "solver": spectrum.solver,
         } | ({"component_correlation": self.correlation} if self.options.rotation else {})
@@ -326,11 +328,12 @@ class PCAResult:
                 f"{columns.max() / spectrum.standardization.total:.2%} of the variance. "
                 f"If the columns' units differ, use {option('scale', True)}."
             )
-        tables = [variance_table(names, self.variances, shares, ".6g")]
-        if schema.width <= _COLUMNS_SHOWN:
-            cells = [[f"{value:.4g}" for value in row] for row in self.loadings[:, :_COMPONENTS_SHOWN]]
-            named = [[label, *row] for label, row in zip(schema.labels, cells, strict=True)]
-            tables.append(TextTable("Loadings", ["", *names[:_COMPONENTS_SHOWN]], named))
-        if self.options.rotation in ROTATIONS:
+        tables, simple = [variance_table(names, self.variances, shares, ".6g")], self.options.rotation in ROTATIONS
+        most, count = (ITEMS_SHOWN, FACTORS_SHOWN) if simple else (_COLUMNS_SHOWN, _COMPONENTS_SHOWN)
+        if schema.names or schema.width <= most:
+            loadings = Loadings.of(schema.labels, spectrum.standardization.scaled_stds, self.loadings[:, :count])
+            style = "z.3f" if self.options.scale else "z.4g"
+            tables.append(loadings.strongest(most).sorted().table("Loadings", names[:count], style))
+        if simple:
             tables += correlation_table("Component correlations", names, self.correlation)
         return Summary(f"PCA: {self.centre.rows:,} x {schema.width:,} -> {len(names):,}", facts, tables)

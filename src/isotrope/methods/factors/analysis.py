@@ -104,6 +104,7 @@ class FactorMethod(FactorOptions):
             rotated = rotated.in_order()
             pattern, factor_correlation = rotated.pattern, rotated.correlation
             weights = self._weights(correlations, pattern, factor_correlation, extraction.uniquenesses)
+            eigenvalues = correlations.eigenvalues
             statistics = fit_statistics(
                 correlations, standardization.centre.count, extraction.loadings, extraction.uniquenesses
             )
@@ -121,6 +122,7 @@ class FactorMethod(FactorOptions):
             uniquenesses=uniquenesses,
             heywood=heywood,
             weights=_spread_out(weights, varying, 0.0),
+            eigenvalues=eigenvalues,
             statistics=statistics,
             n_iter=extraction.n_iter,
             converged=extraction.converged and rotated.converged,
@@ -171,7 +173,8 @@ class MatrixFactorMethod(FactorMethod):
 class FactorResult:
     """The model R = loadings @ factor_correlation @ loadings.T + diag(uniquenesses), for the correlations R.
 
-    ``weights`` turn standardised rows into scores. ``notes`` are the warnings that the fit gave.
+    ``weights`` turn standardised rows into scores. ``eigenvalues`` are those of R, which a file in version 1 lacks.
+    ``notes`` are the warnings that the fit gave.
     """
 
     options: FactorMethod
@@ -181,6 +184,7 @@ class FactorResult:
     uniquenesses: Vector
     heywood: Array
     weights: Matrix
+    eigenvalues: Vector | None
     statistics: FitStatistics
     n_iter: int
     converged: bool
@@ -197,6 +201,7 @@ class FactorResult:
             "uniquenesses": self.uniquenesses,
             "heywood": self.heywood,
             "score_weights": self.weights,
+            "eigenvalues": self.eigenvalues,
             **asdict(self.statistics),
             "n_iter": self.n_iter,
             "converged": self.converged,
@@ -213,6 +218,7 @@ class FactorResult:
             record.array("uniquenesses", "d"),
             record.array("heywood", "d", kind="b"),
             record.array("score_weights", "d k"),
+            record.array("eigenvalues", "*", None),
             FitStatistics(*(record.value(statistic.name, float) for statistic in fields(FitStatistics))),
             record.value("n_iter", int),
             record.value("converged", bool),

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from isotrope.core.arrays import Array, Matrix
+from isotrope.core.arrays import Array
 from isotrope.core.errors import option
+from isotrope.core.loadings import FACTORS_SHOWN, ITEMS_SHOWN, Loadings
 from isotrope.core.schema import Schema
-from isotrope.core.summary import Summary, TextTable, correlation_table, variance_table
+from isotrope.core.summary import Summary, correlation_table, variance_table
 from isotrope.methods.factors.extraction import Extraction
 from isotrope.methods.factors.fit_statistics import FitStatistics, degrees_of_freedom
 from isotrope.methods.factors.observed import Observed, column_names
@@ -18,9 +19,6 @@ from isotrope.methods.factors.rotation import Rotated
 
 if TYPE_CHECKING:
     from isotrope.methods.factors.analysis import FactorMethod, FactorResult
-
-# Loadings are what a reader came for, so a summary shows those of even a long questionnaire.
-_COLUMNS_SHOWN, _FACTORS_SHOWN = 120, 12
 
 
 def doubts(
@@ -69,19 +67,15 @@ def summarise(found: FactorResult, schema: Schema) -> Summary:
     facts += [*_fit_facts(found.statistics), *found.notes]
 
     tables = [variance_table(names, found.variances, found.shares, ".3f")]
-    shown, oblique = names[:_FACTORS_SHOWN], np.triu(found.factor_correlation, 1).any()
-    if schema.width <= _COLUMNS_SHOWN:
-        cells = np.column_stack([found.loadings[:, : len(shown)], found.communalities, found.uniquenesses])
-        title = "Pattern loadings" if oblique else "Loadings"
-        tables.append(_table(title, schema.labels, [*shown, "communality", "uniqueness"], cells))
+    shown, oblique = names[:FACTORS_SHOWN], np.triu(found.factor_correlation, 1).any()
+    loadings = Loadings.of(schema.labels, found.standardization.scaled_stds, found.loadings[:, : len(shown)])
+    title, header = "Pattern loadings" if oblique else "Loadings", [*shown, "communality", "uniqueness"]
+    if schema.names or schema.width <= ITEMS_SHOWN:
+        loadings = loadings.strongest(ITEMS_SHOWN).sorted()
+        tables.append(loadings.table(title, header, "z.3f", found.communalities, found.uniquenesses))
     tables += correlation_table("Factor correlations", names, found.factor_correlation)
     shape = f"{found.centre.rows:,} x {schema.width:,} -> {len(names):,}"
     return Summary(f"Factor analysis ({', '.join(how)}): {shape}", facts, tables)
-
-
-def _table(title: str, labels: list[str], header: list[str], cells: Matrix) -> TextTable:
-    rows = [[label, *(f"{value:z.3f}" for value in row)] for label, row in zip(labels, cells, strict=True)]
-    return TextTable(title, ["", *header], rows)
 
 
 def _fit_facts(fit: FitStatistics) -> list[str]:

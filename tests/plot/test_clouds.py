@@ -132,10 +132,10 @@ def test_numbers_as_labels_are_groups_until_they_are_many(cloud):
 
 
 def test_rare_and_missing_labels_are_grey():
-    many = Colouring.of(np.array([f"k{number}" for number in [*range(30), *range(10)]] + [None, np.nan], object))
-    assert many.names == [*(f"k{number}" for number in range(10)), "(20 others or no label)"]
+    many = Colouring.of(np.array([f"k{number}" for number in [*range(130), *range(10)]] + [None, np.nan], object))
+    assert many.names == [*(f"k{number}" for number in range(10)), "(120 others or no label)"]
     assert many.colours == [*PALETTE[:10], GREY]
-    assert np.bincount(many.groups).tolist() == [2] * 10 + [22]
+    assert np.bincount(many.groups).tolist() == [2] * 10 + [122]
 
 
 @given(st.lists(st.none() | st.text(max_size=3) | st.floats() | st.integers(), min_size=1, max_size=60))
@@ -151,7 +151,7 @@ def test_a_biplots_arrows_are_the_correlations_with_the_scores():
     ax = iso.plot.biplot(pca, arrests)
     ax.figure.draw_without_rendering()
     stretch = np.divide(ax.get_xlim(), ax.child_axes[0].get_xlim())[0]
-    tips = np.array([text.xy for text in ax.texts if not text.get_text()])
+    tips = np.array([text.xy for text in ax.texts if not text.get_text()][:4])
     assert_allclose(tips / stretch, np.corrcoef(arrests.T, pca.transform(arrests).T)[:4, 4:6], atol=1e-9)
     assert [text.get_text() for text in ax.texts if text.get_text()] == list(arrests)
 

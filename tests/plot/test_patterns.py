@@ -31,18 +31,24 @@ def test_a_long_scree_plot_adds_up_to_everything(mnist):
     assert ax.lines[0].get_ydata()[-1] == pytest.approx(1)
 
 
-def test_factors_show_their_own_shares_and_loadings():
+def test_factors_show_their_eigenvalues_against_noise_and_sorted_loadings():
     items = table("bfi").filter(regex=r"^[ACENO]\d").dropna()
     factors = iso.FactorAnalysis(3, rotation="varimax").fit(items)
-    assert_allclose([bar.get_height() for bar in iso.plot.scree(factors).patches], (factors.loadings_**2).mean(axis=0))
+    eigenvalues, kept, noise = (line.get_ydata() for line in iso.plot.scree(factors).lines)
+    assert_allclose(eigenvalues, np.linalg.eigvalsh(items.corr())[::-1])
+    draws = np.random.default_rng(0).standard_normal((60, 25, len(items)))
+    assert_allclose(noise, np.quantile([np.linalg.eigvalsh(np.corrcoef(x))[::-1] for x in draws], 0.95, 0), atol=0.03)
+    assert len(kept) == 3
     ax = iso.plot.components(factors)
-    assert_allclose(ax.images[0].get_array(), factors.loadings_)
-    assert [tick.get_text() for tick in ax.get_yticklabels()] == list(items)
+    names = [tick.get_text() for tick in ax.get_yticklabels()]
+    assert_allclose(ax.images[0].get_array(), factors.loadings_[items.columns.get_indexer(names)])
+    assert sorted(names) == sorted(items)
+    assert (np.diff(np.abs(ax.images[0].get_array()).argmax(axis=1)) >= 0).all()
 
 
 def test_a_square_width_is_an_image_only_on_request(pixels):
     pca = iso.PCA(5).fit(pixels)
-    assert iso.plot.components(pca).images[0].get_array().shape == (30, 5)
+    assert iso.plot.components(pca).images[0].get_array().shape == (36, 5)
     tiles = iso.plot.components(pca, image_shape="square").images
     axis = pca.components_[1].reshape(6, 6)
     assert len(tiles) == 5

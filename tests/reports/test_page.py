@@ -112,7 +112,7 @@ def test_every_command_writes_both(words, path):
     assert run.exit_code == 0
     assert "Chinstrap" in svg.read_text("utf-8")
     assert sorted(map(int, data_in(path)["cloud"]["ids"])) == [row for row in range(1, 345) if row not in (4, 272)]
-    assert all(part in words_in(path) for part in ("Loadings", "bill_depth_mm", "Outliers", "How many components"))
+    assert all(part in words_in(path) for part in ("Loadings", "bill_depth_mm", "Outliers", "How many"))
 
 
 def test_files_that_are_not_held_give_the_same_points(cloud, path, monkeypatch):

@@ -25,7 +25,7 @@ from isotrope.methods.outliers import Outliers
 from isotrope.methods.pca import PCAResult
 from isotrope.methods.portable import Portable, scale_to_unit_length, zero_floor
 from isotrope.sources.block import Block
-from isotrope.sources.source import RowFunction
+from isotrope.sources.source import RowFunction, concatenated
 
 _OUTLIER_COLUMNS = ("T2", "Q", "by_T2", "by_Q", "flagged")
 
@@ -58,8 +58,8 @@ def apply(**given: Any) -> None:
     if given["outliers"]:
         limits = _limits(model, given["model"], given["alpha"], inverse)
         judge = model.missing_values.guard(partial(_judge, model.result, limits))
-        function, written = partial(_side_by_side, function, width, judge), [*written, *_OUTLIER_COLUMNS]
-        width = len(written)
+        function, width = concatenated((function, width), (judge, len(_OUTLIER_COLUMNS)))
+        written = [*written, *_OUTLIER_COLUMNS]
         note(f"The limits are {limits.t2_limit:.6g} for T2 and {limits.q_limit:.6g} for Q.")
     write_results(given, files, function, width, written)
     note(*files.notes)
@@ -122,8 +122,3 @@ def _judge(components: PCAResult, limits: Outliers, block: Block, out: Any) -> N
     components.gaussian.distances(block, distances := block.empty(2, FLOAT64))
     found = replace(limits, t2=distances[:, 0], q=distances[:, 1])
     out[:] = np.column_stack([distances, found.by_t2, found.by_q, found.flagged])
-
-
-def _side_by_side(left: RowFunction, width: int, right: RowFunction, block: Block, out: Any) -> None:
-    left(block, out[:, :width])
-    right(block, out[:, width:])

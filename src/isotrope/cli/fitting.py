@@ -12,7 +12,7 @@ import click
 from isotrope.cli import options
 from isotrope.cli.console import note, print_json
 from isotrope.cli.inputs import check_outputs, fitting_source, open_files, options_from
-from isotrope.cli.pictures import check_pictures, write_pictures
+from isotrope.cli.pictures import check_pictures, needs_rows, write_pictures
 from isotrope.compute.workers import ahead
 from isotrope.core.errors import InputError
 from isotrope.core.summary import Summary
@@ -48,11 +48,9 @@ def fa() -> click.Command:
 
     def run_either(kind: type[Any], given: dict[str, Any]) -> None:
         check_missing(given["correlation"], given["missing"])
-        if given["n_obs"] is not None and (
-            given["output"] or given["plot"] or given["report"] or given["missing"] != "error"
-        ):
+        if given["n_obs"] is not None and (given["output"] or needs_rows(given) or given["missing"] != "error"):
             raise click.UsageError(
-                "-o, --plot, --report and --missing need rows, and --n-obs says that FILE is a matrix."
+                "-o, --report, --missing and plots of scores need rows, and --n-obs says that FILE is a matrix."
             )
         run(kind if given["n_obs"] is None else MatrixFactorMethod, given)
 
@@ -77,7 +75,7 @@ def _command(
 
 def run(kind: type[Any], given: dict[str, Any]) -> None:
     """Fit the method whose options are of this ``kind``."""
-    outputs = [given[name] for name in ("output", "save", "plot", "report")]
+    outputs = [given[name] for name in ("output", "save", "loadings", "report")] + [path for _, path in given["plot"]]
     check_outputs(given, *outputs, as_json=given["as_json"])
     check_pictures(given)
     if (given["save"] or "").lower().endswith(tuple(WRITERS)):
@@ -107,7 +105,10 @@ def _fit_and_write(kind: type[Any], given: dict[str, Any]) -> None:
     else:
         summary = model.summary()
         tables = [*summary.tables, counts_table(model.result)] if given.get("counts") else summary.tables
-        click.echo(Summary(f"{summary.headline} in {seconds:.2f} s", summary.facts, tables), err=output == "-")
+        click.echo(
+            Summary(f"{summary.headline} in {seconds:.2f} s", summary.facts, tables),
+            err="-" in (output, given["loadings"]),
+        )
     write_pictures(model, files, given)
 
 

@@ -13,6 +13,7 @@ import click
 from isotrope.core.options import is_flag
 
 Decorator = Callable[[Any], Any]
+PLOTS = ("scatter", "scatter2d", "biplot", "scree", "loadings", "traces", "reconstruction")
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -50,6 +51,21 @@ def _indices(context: click.Context, parameter: click.Parameter, text: str | Non
         return None if text is None else tuple(int(part.strip().removeprefix("IC")) for part in text.split(",") if part)
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a list of components such as 0,3.") from None
+
+
+def _plots(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Return each plot's kind and path."""
+    plots = []
+    for text in given:
+        kind, mark, path = text.partition("=")
+        if not (mark and kind.isalnum()):
+            kind, path = PLOTS[0], text
+        if kind not in PLOTS:
+            raise click.BadParameter(
+                f"{kind!r} is not one of {', '.join(PLOTS)}. If it is part of a path, start with ./"
+            )
+        plots.append((kind, path))
+    return plots
 
 
 def declared(kind: Any) -> Decorator:
@@ -133,7 +149,17 @@ fitting = _together(
     missing,
     writing(required=False),
     click.option("--save", metavar="MODEL", help="Write the model, for `isotrope apply` and `iso.load`."),
-    click.option("--plot", metavar="PNG", help="Draw the first three scores, coloured by label."),
+    click.option("--loadings", metavar="FILE", help="Write every column's loadings, in any format that -o takes."),
+    click.option(
+        "--plot",
+        multiple=True,
+        callback=_plots,
+        metavar="[KIND=]PNG",
+        help=f"Draw a plot: {', '.join(PLOTS)}. The default is the first. Repeat it for more.",
+    ),
+    click.option(
+        "--plot-axes", multiple=True, callback=_names, metavar="PC1,PC3", help="The scores for a scatter or a biplot."
+    ),
     click.option("--report", metavar="HTML", help="Write a self-contained page."),
     as_json,
 )

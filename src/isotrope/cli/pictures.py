@@ -1,56 +1,88 @@
-"""``--plot`` and ``--report``."""
+"""``--loadings``, ``--plot`` and ``--report``."""
 
 from __future__ import annotations
 
 import shlex
 import sys
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from isotrope.cli.console import note
-from isotrope.files.atomic import atomic
+from isotrope.core.errors import InputError
+from isotrope.core.schema import listed
+from isotrope.files.atomic import atomic, check_suffix
 from isotrope.files.dataset import Dataset
+from isotrope.files.writers import check_writable, write_rows
 from isotrope.methods.model import Model
+from isotrope.sources.block import Block
+
+if TYPE_CHECKING:
+    from isotrope.plot.view import View
 
 # Sharp on a high-density screen, and about a megabyte at most.
 _DPI = 160
 
 
-def check_pictures(given: dict[str, Any]) -> None:
-    for kind in ("plot", "report"):
-        if given[kind] is not None:
-            from isotrope.plot.suffixes import check_suffix
+def needs_rows(given: dict[str, Any]) -> bool:
+    return bool(given["report"]) or any(kind not in ("scree", "loadings") for kind, _ in given["plot"])
 
-            check_suffix(kind, given[kind])
+
+def check_pictures(given: dict[str, Any]) -> None:
+    if given["loadings"] == "-" and (given["output"] == "-" or given["as_json"]):
+        raise InputError("Something else is also written to standard output. Give --loadings a file.")
+    if given["loadings"] is not None:
+        check_writable(given["loadings"])
+    for _, path in given["plot"]:
+        check_suffix("plot", path, ".png", ".svg", ".pdf", ".jpg", ".jpeg")
+    if given["report"] is not None:
+        from isotrope.reports.page import check_report
+
+        check_report(given["report"])
 
 
 def write_pictures(model: Model[Any], files: Dataset, given: dict[str, Any]) -> None:
-    seed = given.get("random_state", 0)
-    if given["plot"]:
-        _write_plot(model, files, given["plot"], seed)
+    if not (given["loadings"] or given["plot"] or given["report"]):
+        return
+    from isotrope.plot.sample import LabelledRows
+    from isotrope.plot.view import View
+
+    view, seed = View(model), given.get("random_state", 0)
+    if given["loadings"]:
+        names = view.for_scores.names
+        loadings = view.for_scores.loadings(range(len(names)))
+        write_rows(given["loadings"], [Block.of(loadings.values, loadings.names)], names, "column")
+    for kind, path in given["plot"]:
+        with atomic(path) as temporary, warnings.catch_warnings(record=True) as raised:
+            warnings.simplefilter("always")
+            figure = _draw(kind, view, files, given["plot_axes"], seed).figure
+            figure.savefig(temporary, dpi=_DPI, bbox_inches="tight", pad_inches=0.25)
+        if any("Glyph" in str(warning.message) for warning in raised):
+            note(f"No installed font has all the letters in {path}. Install one that does, such as Noto Sans CJK.")
     if given["report"]:
-        from isotrope.plot.sample import LabelledRows
-        from isotrope.plot.view import View
         from isotrope.reports.page import write_report
 
         command = shlex.join(["isotrope", *sys.argv[1:]])
-        write_report(View(model), LabelledRows.of(files), given["report"], command, training=True, seed=seed)
+        write_report(view, LabelledRows.of(files), given["report"], command, training=True, seed=seed)
 
 
-def _write_plot(model: Model[Any], files: Dataset, path: str, seed: int) -> None:
+def _draw(kind: str, view: View, files: Dataset, axes: tuple[str, ...], seed: int) -> Any:
     from matplotlib.figure import Figure  # Unlike pyplot's, this figure needs no backend and no display.
 
-    from isotrope.plot.clouds import FIGURE_SIZE, scatter
-    from isotrope.plot.view import View
+    from isotrope import plot
 
-    figure, view = Figure(FIGURE_SIZE, _DPI, layout="constrained"), View(model)
-    solid = len(view.for_scores.names) > 2
-    ax = scatter(model, files, random_state=seed, ax=figure.add_subplot(projection="3d" if solid else None))
-    if solid:
+    figure, model = Figure(dpi=_DPI, layout="constrained"), view.model
+    if kind in ("scree", "loadings"):
+        return (plot.scree if kind == "scree" else plot.components)(model, ax=figure)
+    if kind in ("traces", "reconstruction"):
+        return getattr(plot, kind)(model, files, ax=figure)
+    names, most = (view.ordered if kind == "biplot" else view.for_scores).names, 3 if kind == "scatter" else 2
+    if len(axes) > most or not set(axes) <= set(names):
+        raise InputError(f"For a {kind}, --plot-axes takes up to {most} of {listed(names)}; got {listed(axes)}.")
+    chosen = list(map(names.index, axes or names[:most]))
+    draw = plot.biplot if kind == "biplot" else plot.scatter
+    ax = draw(model, files, components=chosen, random_state=seed, ax=figure)
+    if solid := ax.name == "3d":
         ax.set_box_aspect(None)  # Full size, since the file grows to hold the titles.
-    ax.set_title(view.headline, size="x-large", y=0.96 if solid else 1.0, pad=10)
-    with atomic(path) as temporary, warnings.catch_warnings(record=True) as raised:
-        warnings.simplefilter("always")
-        figure.savefig(temporary, dpi=_DPI, bbox_inches="tight", pad_inches=0.25)
-    if any("Glyph" in str(warning.message) for warning in raised):
-        note(f"No installed font has all the letters in {path}. Install one that does, such as Noto Sans CJK.")
+    if kind == "scatter":
+        ax.set_title(view.headline, size="x-large", y=0.96 if solid else 1.0, pad=10)
+    return ax

@@ -17,6 +17,11 @@ OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _waiting: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("waiting", default=None)
 
 
+def check_suffix(kind: str, path: str | os.PathLike[str], *suffixes: str) -> None:
+    if Path(path).suffix.lower() not in suffixes:
+        raise InputError(f'Cannot write "{path}": the name of a {kind} must end in {" or ".join(suffixes)}.')
+
+
 def check_folder(path: str | os.PathLike[str]) -> None:
     """Refuse a place where no file can be written."""
     target = Path(os.path.realpath(path))

@@ -18,12 +18,22 @@ _FALLBACKS = (
 
 
 def axes_for(ax: Any, size: tuple[float, float], solid: bool = False) -> Any:
-    """Return the caller's axes, or new ones in a figure that pyplot and notebooks will show."""
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
+    """Return the caller's axes, new ones that fill the caller's figure, or new ones that pyplot and notebooks show."""
+    if ax is None:
+        from matplotlib import pyplot
 
-    return pyplot.figure(figsize=size, layout="constrained").add_subplot(projection="3d" if solid else None)
+        ax = pyplot.figure(layout="constrained")
+    if not hasattr(ax, "add_subplot"):
+        return ax
+    ax.set_size_inches(size)
+    return ax.add_subplot(projection="3d" if solid else None)
+
+
+def legend_above(ax: Any, across: int = 3) -> None:
+    """Put the legend where it takes no width from the picture."""
+    ax.legend(
+        loc="lower center", bbox_to_anchor=(0.5, 1), ncols=across, frameon=False, columnspacing=1, handlelength=1.4
+    )
 
 
 def lighten(ax: Any) -> None:

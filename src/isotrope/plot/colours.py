@@ -17,8 +17,14 @@ PALETTE = (
     *("#1b7a5e", "#b34a12", "#3d4a8f", "#a8327d", "#5c8a1b", "#b39500", "#73512a", "#7fd8e8", "#7d1d2b", "#3b3b3b"),
 )
 GREY, INK, ACCENT, WARNING = "#b3b3b3", "#27313a", PALETTE[7], PALETTE[8]
-# With more labels than colours, only this many of the commonest are told apart.
+# A thin line needs a darker colour than a dot does.
+LINES = tuple(PALETTE[place] for place in (7, 8, 10, 15, 9, 16, 13, 19))
+# Once the colours run out, they come round again on dots of the next shape. These are matplotlib's markers.
+MARKERS = "os^Dv"
+# With more labels than colours and shapes, only this many of the commonest are told apart.
 _COMMONEST = 10
+# A group of up to this many rows is drawn whole. Among this many times as many points, it is also drawn large.
+SMALL_GROUP, _CROWD = 20, 50
 # Steps in a colour scale: more than the eye tells apart among dots.
 _SHADES = 64
 # How None, NaN and their kin in pandas print.
@@ -45,13 +51,26 @@ class Colouring:
         measured = all(map(math.isfinite, numbers.values()))
         if measured and len(counts) > (len(PALETTE) if all(map(float.is_integer, numbers.values())) else _COMMONEST):
             return cls._graded(texts, np.array([numbers.get(text, np.nan) for text in texts]))
-        kept = counts.most_common(len(counts) if len(counts) <= len(PALETTE) else _COMMONEST)
+        kept = counts.most_common(len(counts) if len(counts) <= len(PALETTE) * len(MARKERS) else _COMMONEST)
         names = sorted((name for name, _ in kept), key=lambda name: (numbers[name] if measured else 0, name))
-        places, colours = {name: place for place, name in enumerate(names)}, list(PALETTE[: len(names)])
+        places = {name: place for place, name in enumerate(names)}
+        colours = [PALETTE[place % len(PALETTE)] for place in places.values()]
         others = [f"{len(counts) - len(kept):,} others"] * (len(kept) < len(counts)) + ["no label"] * ("" in texts)
         if others:
             names, colours = [*names, f"({' or '.join(others)})"], [*colours, GREY]
         return cls(texts, np.array([places.get(text, len(places)) for text in texts]), names, colours)
+
+    @property
+    def markers(self) -> list[str]:
+        """The shape that goes with each colour."""
+        named = [MARKERS[place // len(PALETTE) % len(MARKERS)] for place in range(len(self.names))]
+        return named or [MARKERS[0]] * len(self.colours)
+
+    @property
+    def rare(self) -> Array:
+        """Mark the rows of the groups that would be lost in the crowd."""
+        sizes = np.bincount(self.groups)
+        return (bool(self.names) & (sizes <= SMALL_GROUP) & (sizes * _CROWD < sizes.max()))[self.groups]
 
     @classmethod
     def _graded(cls, texts: list[str], values: Vector) -> Colouring:

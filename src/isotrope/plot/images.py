@@ -13,7 +13,7 @@ from isotrope.core.errors import InputError, is_number
 from isotrope.core.schema import Schema
 from isotrope.methods.model import Model
 from isotrope.plot.colours import Colouring
-from isotrope.plot.sample import Points
+from isotrope.plot.sample import Points, read_rows, turns
 from isotrope.sources.block import Block
 
 Shape = tuple[int, ...]
@@ -62,12 +62,8 @@ def signed(rows: Matrix, shape: Shape) -> Array:
 
 
 def examples(model: Model[Any], block: Block, points: Points, count: int) -> tuple[Matrix, Points]:
-    """Read a block's first complete rows, taking each label in turn. Empty cells are filled as the model fills them."""
+    """Read a block's first complete rows, taking each label in turn."""
     complete = np.flatnonzero(~np.isnan(points.values[:, 0]))
     groups = Colouring.of(points.labels[complete]).groups
-    turns = np.empty_like(groups)
-    for group in np.unique(groups):
-        turns[groups == group] = np.arange(np.count_nonzero(groups == group))
-    rows = complete[np.lexsort((groups, turns))[:count]]
-    values = np.concatenate([block.read(slice(0)), *(block.read(slice(row, row + 1)) for row in rows.tolist())])
-    return model.missing_values.impute(block.holding(values.astype(float), rows)).values, points[rows]
+    rows = complete[np.lexsort((groups, turns(groups)))[:count]]
+    return read_rows(model, block, rows), points[rows]

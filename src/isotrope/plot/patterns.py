@@ -10,20 +10,27 @@ import numpy as np
 
 from isotrope.core.arrays import Array, Matrix
 from isotrope.core.errors import InputError, whole_number
+from isotrope.core.loadings import Loadings
+from isotrope.core.schema import Schema
 from isotrope.plot import images
 from isotrope.plot.canvas import axes_for, lighten, literal, short
 from isotrope.plot.colours import INK, PALETTE
+from isotrope.plot.curves import are_curves, column_positions, draw_curves, label_columns, named_positions
 from isotrope.plot.sample import LabelledRows
 from isotrope.plot.view import NAMED_COLUMNS, View
 
 # Images in a line of the grid, each about an inch wide.
 _TILES_ACROSS = 8
 # Components that are shown unless the caller says: three lines of images, or the columns of a table.
-IMAGES_SHOWN, LOADINGS_SHOWN = 24, 8
+IMAGES_SHOWN, _PRINCIPAL_SHOWN, _OTHERS_SHOWN = 24, 8, 16
+# A table of loadings has room for this many columns, or for this many from each component if that is more.
+_COLUMNS_SHOWN, _COLUMNS_EACH = 60, 10
 
 
-def components(model: Any, *, n: int | None = None, image_shape: Any = None, ax: Any = None) -> Any:
-    """Draw the first ``n`` components: as images if the rows are images, and otherwise as a table of loadings.
+def components(
+    model: Any, *, n: int | None = None, image_shape: Any = None, curves: bool | None = None, ax: Any = None
+) -> Any:
+    """Draw the first ``n`` components: as images, as curves over the columns, or as a sorted table of loadings.
 
     Parameters
     ----------
@@ -31,6 +38,8 @@ def components(model: Any, *, n: int | None = None, image_shape: Any = None, ax:
     n : int, optional
     image_shape : tuple or "square", optional
         (height, width), or that with 3 colours first or last. A model fitted on a file of images knows its own.
+    curves : bool, optional
+        By default, loadings are curves where the columns run along wavelengths or time.
     ax : matplotlib axes, optional
 
     Returns
@@ -44,10 +53,12 @@ def components(model: Any, *, n: int | None = None, image_shape: Any = None, ax:
     """
     view = View.of(model).ordered
     shape = images.shape_of(image_shape, view.model.schema)
-    count = whole_number("n", n) if n is not None else IMAGES_SHOWN if shape else LOADINGS_SHOWN
-    chosen = range(min(count, len(view.names)))
+    wanted = None if n is None else whole_number("n", n)
+    if shape is None and (curves or (curves is None and are_curves(view))):
+        return draw_curves(view, wanted, ax)
     if shape is None:
-        return _loadings(view, chosen, ax)
+        return _table(view, *tabulated(view, wanted), ax)
+    chosen = range(min(wanted or IMAGES_SHOWN, len(view.names)))
     tiles, across = images.signed(view.patterns(chosen), shape), min(len(chosen), _TILES_ACROSS)
     ax, corners = _grid(tiles, across, 0.3, ax)
     for index, (left, top) in enumerate(corners):
@@ -93,7 +104,7 @@ def reconstruction(
         raise InputError("There are no complete rows to draw.")
     versions, names = [originals, *view.rebuilt(originals, counts)], ["original", *(f"k = {k:,}" for k in counts)]
     if shape is None:
-        return _lines(versions, names, view.model.schema.labels, ax)
+        return _lines(versions, names, view.model.schema, ax)
     tiles = images.photos(np.vstack(versions), originals, shape)
     ax, corners = _grid(tiles, len(originals), 0.06, ax)
     ax.set_yticks([top + tiles.shape[1] / 2 for _, top in corners[:: len(originals)]], names)
@@ -114,21 +125,26 @@ def _grid(tiles: Array, across: int, headroom: float, ax: Any) -> tuple[Any, lis
     return ax, corners
 
 
-def _loadings(view: View, chosen: Sequence[int], ax: Any) -> Any:
-    names, loadings = view.loadings(chosen, NAMED_COLUMNS)
-    ax = axes_for(ax, (0.85 * len(chosen) + 3, 0.32 * len(names) + 1.4))
-    largest = np.abs(loadings).max() or 1.0
-    cells = ax.imshow(loadings, cmap="RdBu_r", vmin=-largest, vmax=largest, aspect="auto")
-    for (row, column), value in np.ndenumerate(loadings):
-        colour = "white" if abs(value) > 0.6 * largest else INK
+def tabulated(view: View, count: int | None = None) -> tuple[range, Loadings]:
+    """Choose what a table of loadings shows. Late principal components are noise, but every factor was asked for."""
+    chosen = range(min(count or (_PRINCIPAL_SHOWN if view.is_ranked else _OTHERS_SHOWN), len(view.names)))
+    return chosen, view.loadings(chosen).strongest(max(_COLUMNS_SHOWN, _COLUMNS_EACH * len(chosen))).sorted()
+
+
+def _table(view: View, chosen: Sequence[int], loadings: Loadings, ax: Any) -> Any:
+    values, names = loadings.values, loadings.names
+    ax = axes_for(ax, (0.85 * len(chosen) + 3, min(0.32 * len(names), 0.17 * len(names) + 3) + 1.4))
+    largest = np.abs(values).max() or 1.0
+    cells = ax.imshow(values, cmap="RdBu_r", vmin=-largest, vmax=largest, aspect="auto")
+    for row, column in np.argwhere(~loadings.small):
+        colour = "white" if abs(value := values[row, column]) > 0.6 * largest else INK
         ax.text(column, row, cell_text(value, largest), ha="center", va="center", size="small", color=colour)
     ax.set_xticks(chosen, [view.title(index).replace(" ", "\n") for index in chosen])
     ax.set_yticks(range(len(names)), list(map(short, names)), **literal())
     ax.tick_params(length=0)
     ax.set_frame_on(False)
-    ax.figure.colorbar(cells, ax=ax, label="loading").outline.set_visible(False)
-    if len(names) < (width := view.model.schema.width):
-        ax.set_title(f"The {len(names)} of {width:,} columns that load highest", loc="left", size="small", color="grey")
+    ax.figure.colorbar(cells, ax=ax, label="loading", shrink=min(1, 20 / len(names))).outline.set_visible(False)
+    ax.set_title(loadings.note().replace("; ", "\n"), loc="left", size="small", color="grey")
     return ax
 
 
@@ -137,16 +153,13 @@ def cell_text(value: float, largest: float) -> str:
     return f"{value:z.2f}" if 0.1 < largest < 10 else f"{value:.3g}"
 
 
-def _lines(versions: list[Matrix], names: list[str], columns: list[str], ax: Any) -> Any:
+def _lines(versions: list[Matrix], names: list[str], schema: Schema, ax: Any) -> Any:
     ax = axes_for(ax, (7.5, 4.2))
     lighten(ax)
-    few = len(columns) <= NAMED_COLUMNS
+    few = schema.width <= NAMED_COLUMNS and named_positions(schema) is None
     for index, (rows, name) in enumerate(zip(versions, names, strict=True)):
         style = {"color": PALETTE[(index - 1) % len(PALETTE)]} if index else {"color": INK, "ls": "--", "zorder": 3}
-        ax.plot(rows.T, marker="o" if few else "", markersize=4, **style)[0].set_label(name)
-    if few:
-        ax.set_xticks(range(len(columns)), list(map(short, columns)), rotation=30, ha="right", **literal())
-    else:
-        ax.set_xlabel("column")
+        ax.plot(column_positions(schema), rows.T, marker="o" if few else "", markersize=4, **style)[0].set_label(name)
+    label_columns(ax, schema)
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return ax

@@ -10,20 +10,31 @@ import numpy as np
 
 from isotrope.compute.device import to_host
 from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector
-from isotrope.core.errors import InputError, seed_of
+from isotrope.core.errors import InputError, seed_of, whole_number
 from isotrope.inputs import source_of
 from isotrope.methods.model import Model
+from isotrope.plot.colours import SMALL_GROUP, as_text
 from isotrope.sources.block import Block
 from isotrope.sources.source import RowFunction, Source
 
 # Rows scored at a time: enough to keep the threads busy, and a few megabytes of results.
 _BATCH_ROWS = 2**16
+# More different labels than this are a quantity or names, and not groups.
+_MOST_GROUPS = 200
 
 
 def smallest(measure: Vector, count: int) -> Array:
     """Return the places of the smallest values, in order, without sorting the others."""
     places = np.argpartition(measure, count)[:count] if count < len(measure) else np.arange(len(measure))
     return places[np.argsort(measure[places], kind="stable")]
+
+
+def turns(groups: Array) -> Array:
+    """Number each group's members from 0, in the order in which they come."""
+    order = np.argsort(groups, kind="stable")
+    numbers = np.empty_like(order)
+    numbers[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +56,10 @@ class Points:
 
     def __add__(self, other: Points) -> Points:
         return Points(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def __or__(self, other: Points) -> Points:
+        """Return these rows, followed by those of the others that are not among them."""
+        return self + other[~np.isin(other.keys, self.keys)]
 
     def least(self, measure: Vector, count: int) -> Points:
         """Return the rows that are least by a measure, in its order."""
@@ -107,12 +122,24 @@ def _column(name: str, given: Any) -> Array | None:
     return column.reshape(-1)
 
 
-class Sample:
-    """Up to ``most`` of the complete rows that it is shown, in a random order so that no label hides another."""
+def read_rows(model: Model[Any], block: Block, rows: Array) -> Matrix:
+    """Read a few rows that the model does not drop. Empty cells are filled as the model fills them."""
+    values = np.concatenate([block.read(slice(0)), *(block.read(slice(row, row + 1)) for row in rows.tolist())])
+    return model.missing_values.impute(block.holding(values.astype(float), rows)).values
 
-    def __init__(self, most: int) -> None:
-        self.most, self.total, self.dropped = most, 0, 0
+
+class Sample:
+    """Up to ``most`` of the complete rows that it is shown, in a random order so that no label hides another.
+
+    Where that leaves a group with only a few rows, or none, more of its rows follow.
+    """
+
+    def __init__(self, rows: LabelledRows, most: int) -> None:
+        self.most, self.total, self.dropped = whole_number("max_points", most), 0, 0
+        self._labelled = rows.labels is not None or rows.source.label_name is not None
         self._kept: Points | None = None
+        self._members: Points | None = None
+        self._groups: dict[str, int] = {}
 
     def add(self, points: Points) -> Points:
         """Consider some rows, and return those of them that are complete."""
@@ -122,17 +149,30 @@ class Sample:
         entering = complete.least(complete.keys, self.most)
         pooled = entering if self._kept is None else self._kept + entering
         self._kept = pooled.least(pooled.keys, self.most)
+        if self._labelled and len(self._groups) <= _MOST_GROUPS:
+            self._members = self._few_of_each(complete if self._members is None else self._members + complete)
         return complete
 
+    def _few_of_each(self, points: Points) -> Points | None:
+        order = np.argsort(points.keys)
+        groups = [self._groups.setdefault(as_text(label), len(self._groups)) for label in points.labels[order]]
+        return None if len(self._groups) > _MOST_GROUPS else points[order[turns(np.array(groups)) < SMALL_GROUP]]
+
     @property
-    def points(self) -> Points:
+    def uniform(self) -> Points:
         if not self._kept:
             raise InputError("There are no complete rows to draw.")
         return self._kept
+
+    @property
+    def points(self) -> Points:
+        return self.uniform | self._members if self._members else self.uniform
 
     def note(self) -> str:
         """Say which rows are shown."""
         shown = f"{self.total:,} rows"
         if self.total > self.most:
             shown = f"A random sample of {self.most:,} of {shown}"
+        if added := len(self.points) - len(self.uniform):
+            shown += f", plus {added:,} from small groups"
         return shown + (f", without {self.dropped:,} that have empty cells" if self.dropped else "")

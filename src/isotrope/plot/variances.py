@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from isotrope.core.arrays import Vector
 from isotrope.core.errors import whole_number
-from isotrope.plot.canvas import axes_for, lighten
-from isotrope.plot.colours import ACCENT, GREY, PALETTE
+from isotrope.plot.canvas import axes_for, legend_above, lighten
+from isotrope.plot.colours import ACCENT, GREY, PALETTE, WARNING
 from isotrope.plot.view import View
 
 # Up to this many components get a bar each. More are one outline on a log axis, which spreads out the first.
@@ -17,6 +18,8 @@ BARS = 40
 
 def scree(model: Any, *, n: int | None = None, ax: Any = None) -> Any:
     """Draw each component's share of the variance, and their running total. Those that the model kept are coloured.
+
+    For a factor model, draw the eigenvalues of the correlations, and those that parallel analysis expects of noise.
 
     Parameters
     ----------
@@ -34,13 +37,30 @@ def scree(model: Any, *, n: int | None = None, ax: Any = None) -> Any:
     >>> X = np.random.default_rng(0).normal(size=(50, 5))
     >>> ax = iso.plot.scree(iso.PCA(2).fit(X))
     """
-    from matplotlib.ticker import MaxNLocator, PercentFormatter
-
-    view = View.of(model).ordered
-    shares = view.shares()[: None if n is None else whole_number("n", n)]
-    numbers, kept, few = np.arange(1, len(shares) + 1), len(view.names), len(shares) <= BARS
+    view, first = View.of(model).ordered, slice(None if n is None else whole_number("n", n))
     ax = axes_for(ax, (8.0, 4.0))
     lighten(ax)
+    if against_noise := view.against_noise:
+        _eigenvalues(ax, *(values[first] for values in against_noise), len(view.names))
+    else:
+        _shares(ax, view.shares()[first], view)
+    legend_above(ax)
+    return ax
+
+
+def _eigenvalues(ax: Any, eigenvalues: Vector, thresholds: Vector, kept: int) -> None:
+    numbers = np.arange(1, len(eigenvalues) + 1)
+    ax.plot(numbers, eigenvalues, color=GREY, marker="o" if len(numbers) <= BARS else "", markersize=4)
+    ax.plot(numbers[:kept], eigenvalues[:kept], "o", color=ACCENT, label=f"kept ({kept:,})")
+    ax.plot(numbers, thresholds, color=WARNING, linestyle="--", label="parallel analysis (95%)")
+    _count_along(ax, len(numbers))
+    ax.set(xlabel="factor", ylabel="eigenvalue of the correlations", ylim=(0, None))
+
+
+def _shares(ax: Any, shares: Vector, view: View) -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    numbers, kept, few = np.arange(1, len(shares) + 1), len(view.names), len(shares) <= BARS
     for part, colour, name in ((slice(kept), ACCENT, f"kept ({kept:,})"), (slice(kept, None), GREY, "left out")):
         if len(at := numbers[part]) and few:
             ax.bar(at, shares[part], color=colour, label=name)
@@ -53,14 +73,20 @@ def scree(model: Any, *, n: int | None = None, ax: Any = None) -> Any:
         ax.annotate(f"{reached:.1%}", (kept, reached), (6, -14), textcoords="offset points")
     if view.principal is None and few:
         ax.set_xticks(numbers, view.names[: len(shares)], rotation=90 * (len(shares) > BARS / 3))
-    elif few:
-        ax.set_xlim(0.4, len(shares) + 0.6)
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     else:
-        ax.set(xscale="log", xlim=(0.7, len(shares) + 0.5))
+        _count_along(ax, len(shares))
+    kind = "component" if view.principal is None else "principal component" + ", before rotation" * (not view.is_ranked)
+    ax.set(xlabel=kind, ylabel="share of the variance", ylim=(0, 1.03))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _count_along(ax: Any, count: int) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    if count <= BARS:
+        ax.set_xlim(0.4, count + 0.6)
+        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    else:
+        ax.set(xscale="log", xlim=(0.7, count + 0.5))
         ax.xaxis.set_major_formatter("{x:,.0f}")
         ax.tick_params("x", which="minor", color=GREY, labelbottom=False)
-    ax.set(xlabel="component", ylabel="share of the variance", ylim=(0, 1.03))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    return ax

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector
+from isotrope.core.loadings import Loadings
 from isotrope.core.moments import SufficientStats
 from isotrope.core.projection import Affine
 from isotrope.methods.model import Model
+from isotrope.methods.parallel import parallel_thresholds
 from isotrope.methods.pca import PCAMethod, PCAResult
 from isotrope.methods.portable import model_of
 from isotrope.methods.whitening import WhiteningResult
@@ -68,6 +70,11 @@ class View:
         options = PCAMethod(scale=result.spectrum.standardization.scale is not None, ddof=result.options.ddof)
         return PCAResult(options, result.spectrum, result.stats if isinstance(result.stats, SufficientStats) else None)
 
+    @property
+    def is_ranked(self) -> bool:
+        """Whether the outputs are principal components, each explaining all that it can of what the others leave."""
+        return self.principal is not None and not getattr(self.model.result.options, "rotation", None)
+
     def shares(self) -> Vector:
         """Return each component's share of the variance, followed by those of any others that the fit knows."""
         if self.principal is None:
@@ -95,13 +102,29 @@ class View:
         backward = self.model.result.projection.backward
         return replace(backward, bias=np.zeros(backward.width))(self._picks(chosen))
 
-    def loadings(self, chosen: Sequence[int], most: int) -> tuple[list[str], Matrix]:
-        """Return the names and loadings of the ``most`` columns that load highest, in the input's order."""
+    def loadings(self, chosen: Sequence[int]) -> Loadings:
+        result, labels = self.model.result, self.model.schema.labels
+        if hasattr(result, "loadings"):
+            standardization = (result.spectrum if self.principal else result).standardization
+            return Loadings.of(labels, standardization.scaled_stds, result.loadings[:, list(chosen)])
+        return Loadings.of(labels, self.stds, self.patterns(chosen).T)
+
+    @property
+    def stds(self) -> Vector:
+        """Each column's standard deviation in the training rows, in its own units."""
         result = self.model.result
-        loadings = result.loadings[:, list(chosen)] if hasattr(result, "loadings") else self.patterns(chosen).T
-        columns = np.sort(np.argsort(-np.linalg.norm(loadings, axis=1), kind="stable")[:most])
-        labels = self.model.schema.labels
-        return [labels[column] for column in columns], loadings[columns]
+        sums = self.principal.spectrum.standardization if self.principal else getattr(result, "standardization", result)
+        return np.sqrt(sums.sum_of_squares / result.centre.degrees_of_freedom(getattr(result.options, "ddof", 1)))
+
+    @cached_property
+    def against_noise(self) -> tuple[Vector, Vector] | None:
+        """For a factor model, the correlations' eigenvalues, and the thresholds of parallel analysis."""
+        result = self.model.result
+        if (eigenvalues := getattr(result, "eigenvalues", None)) is None:
+            return None
+        thresholds = parallel_thresholds(result.centre.count, np.count_nonzero(self.stds), result.options.random_state)
+        shared = min(len(eigenvalues), np.count_nonzero(thresholds))
+        return eigenvalues[:shared], thresholds[:shared]
 
     def rebuilt(self, rows: Array, counts: Sequence[int]) -> list[Matrix]:
         """Rebuild a few rows from their first scores, once for each count."""

@@ -7,20 +7,23 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from isotrope.core import __version__
-from isotrope.core.errors import whole_number
-from isotrope.files.atomic import atomic, check_folder
-from isotrope.methods.counts import counts_table
+from isotrope.core.moments import Moments
+from isotrope.core.projection import Affine
+from isotrope.files.atomic import atomic, check_folder, check_suffix
 from isotrope.methods.model import Model
 from isotrope.methods.pca import PCAMethod
+from isotrope.passes.moments import moments_of
+from isotrope.passes.products import apply
 from isotrope.plot import images
-from isotrope.plot.sample import LabelledRows, Points, Sample
-from isotrope.plot.suffixes import check_suffix
+from isotrope.plot.curves import TRACES, Window
+from isotrope.plot.sample import LabelledRows, Points, Sample, read_rows, smallest
 from isotrope.plot.view import View
 from isotrope.reports import sections
 from isotrope.reports.unusual import Unusual
-from isotrope.sources.block import Block
-from isotrope.sources.source import RowFunction
+from isotrope.sources.source import InMemory, concatenated
 
 # A cloud of this many points still turns smoothly without a graphics card.
 MOST_POINTS = 10_000
@@ -28,6 +31,13 @@ MOST_POINTS = 10_000
 _SCORES_OFFERED = 6
 # Images beside the slider: one line of them.
 _EXAMPLES = 10
+# A table of correlations has room for this many columns.
+_CORRELATED = 12
+
+
+def check_report(path: str | PathLike[str]) -> None:
+    check_suffix("report", path, ".html", ".htm")
+    check_folder(path)
 
 
 def write_report(
@@ -40,42 +50,59 @@ def write_report(
     most: int = MOST_POINTS,
     image_shape: Any = None,
 ) -> None:
-    check_suffix("report", path)
-    check_folder(path)
-    model, shown, source = view.model, view.for_scores, rows.source
+    check_report(path)
+    model, source = view.model, rows.source
     model.schema.check(source.schema)
-    shape = images.shape_of(image_shape, model.schema, source.schema)
-    sample, offered = Sample(whole_number("max_points", most)), range(min(_SCORES_OFFERED, len(shown.names)))
+    shape, sample = images.shape_of(image_shape, model.schema, source.schema), Sample(rows, most)
+    shown = view.ordered if shape else view.for_scores
     stand_in = None if view.principal else _stand_in(view.ordered, rows)
     principal = (stand_in or view).principal
-    unusual = principal and Unusual(principal, training or stand_in is not None)
+    advice = sections.advice(view.ordered, principal)
+    unusual = principal and Unusual(principal, advice["count"] if advice else 1, training or stand_in is not None)
+    window = Window() if model.result.kind == "ica" and not shape else None
+    compared = _most_varied(view) if model.result.kind == "whitening" else []
+    outputs = compared if view.names == model.schema.labels else list(range(min(len(compared), len(view.names))))
 
-    function, width = shown.scorer(offered), len(offered)
-    if principal:
-        function, width = partial(_with_distances, function, principal.gaussian.distances), width + 2
+    # Each row gives its scores, then any columns to compare before and after whitening, then T2 and Q.
+    scored = min(TRACES if window else _SCORES_OFFERED, len(shown.names))
+    parts = [(shown.scorer(range(scored)), scored)]
+    if compared:
+        parts += [(_picker(model, compared), len(compared)), (view.scorer(outputs), len(outputs))]
+    if unusual:
+        parts.append((unusual.components.gaussian.distances, 2))
     paths: dict[str, None] = {}
     examples = None
-    for block, points in rows.measured(model, function, width, seed):
+    moments: Moments | None = None
+    for block, points in rows.measured(model, *concatenated(*parts), seed):
         complete = sample.add(points)
         if unusual:
-            unusual.add(complete)
+            unusual.add(points, partial(read_rows, model, block))
+        if window:
+            window.add(points)
+        if compared and len(complete):
+            more = moments_of(InMemory.of(complete.values[:, scored:-2]))
+            moments = moments + more if moments else more
         if shape and examples is None and len(complete):
             examples = images.examples(model, block, points, _EXAMPLES)
         paths[str(block.path)] = None
 
     name: Callable[[Points], list[str]] = partial(sections.row_names, with_path=len(paths) > 1)
-    summary = model.summary()
+    summary, offered = model.summary(), range(min(_SCORES_OFFERED, scored))
     page = _render(
         headline=view.headline,
         facts=summary.facts,
-        tables=[*summary.tables, *([counts_table(principal)] if principal else [])],
+        # The loadings have a part of their own, but a factor model's table adds the communalities.
+        tables=[table for table in summary.tables if not (view.principal and table.title.startswith("Loadings"))],
         read=sections.what_was_read(rows, sample, list(paths)),
-        cloud=sections.cloud(shown, offered, sample, name, rows.label_name),
+        advice=advice,
+        cloud=sections.cloud(shown, offered, sample, unusual, name, rows.label_name),
         turned=shown is not view and view.principal is not None,
-        scree=sections.scree(stand_in or view.ordered),
-        loadings=None if shape else sections.loadings(view.ordered),
-        gallery=shape and examples and sections.gallery(view.ordered, shape, *examples, name),
-        outliers=unusual and sections.outliers(unusual, sample, name, rows.label_name),
+        traces=window and sections.traces(shown, window.points, scored),
+        correlations=moments and sections.correlations(view, moments.correlation(), compared, outputs),
+        scree=sections.scree(view.ordered if view.against_noise else stand_in or view.ordered),
+        loadings=None if shape else sections.loadings(shown),
+        gallery=shape and examples and sections.gallery(shown, shape, *examples, name),
+        outliers=unusual and sections.outliers(unusual, view, sample, name, rows.label_name),
         stand_in=stand_in and principal and principal.options,
         made_by=made_by,
     )
@@ -84,16 +111,21 @@ def write_report(
 
 
 def _stand_in(view: View, rows: LabelledRows) -> View | None:
-    """Fit as many principal components as there are factors or sources, for the scree plot and the outliers."""
+    """Fit as many principal components as there are factors or sources, for the rules and the outliers."""
     if not rows.source.rereadable or rows.source.estimated_rows <= len(view.names) + 1:
         return None
     options = PCAMethod(len(view.names), scale=getattr(view.model.result.options, "scale", True))
     return View(Model.fit(options, rows.source, view.model.missing_values.policy))
 
 
-def _with_distances(scores: RowFunction, distances: RowFunction, block: Block, out: Any) -> None:
-    scores(block, out[:, :-2])
-    distances(block, out[:, -2:])
+def _most_varied(view: View) -> list[int]:
+    return sorted(smallest(-view.stds, _CORRELATED).tolist())
+
+
+def _picker(model: Model[Any], columns: list[int]) -> Any:
+    """Return the function that copies some columns, less their means."""
+    picks = np.equal.outer(np.arange(model.schema.width), columns).astype(float)
+    return partial(apply, Affine(model.result.centre.mean, (picks,), np.zeros(len(columns))))
 
 
 def _render(**parts: Any) -> str:

@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix
-from isotrope.core.summary import TextTable
-from isotrope.plot import images, variances
+from isotrope.methods.counts import component_counts
+from isotrope.methods.parallel import parallel_count
+from isotrope.methods.pca import PCAResult
+from isotrope.plot import curves, images, variances
 from isotrope.plot.colours import ACCENT, WARNING, Colouring, as_text
-from isotrope.plot.patterns import IMAGES_SHOWN, LOADINGS_SHOWN, cell_text
+from isotrope.plot.patterns import IMAGES_SHOWN, cell_text, tabulated
 from isotrope.plot.sample import LabelledRows, Points, Sample
-from isotrope.plot.view import NAMED_COLUMNS, View
+from isotrope.plot.view import View
 from isotrope.reports.unusual import ALPHA, Unusual
 
 Section = dict[str, Any]
@@ -30,9 +32,12 @@ _DIGITS = 5
 _TEXT_LENGTH = 120
 # Enough ordinary rows to show the crowd that the outliers stand apart from.
 _CHART_POINTS = 3_000
-_OUTLIERS_LISTED = 10
-# The page's width, at twice a plain screen's density.
-_SCREE_SIZE, _SCREE_DPI = (10.4, 3.1), 200
+# Column names that the first screen has room for, and that a list below it opens to.
+_NAMES_FIRST, _NAMES_LISTED = 6, 1000
+# A picture is drawn twice, for a page and for a phone, so that its text keeps its size. The widths are in inches.
+_WIDE, _NARROW, _DPI = 8.6, 3.7, 200
+# The rules that give advice, the most trusted first.
+_ADVISERS = ("Parallel analysis", "Gavish-Donoho", "80% of the variance")
 # The slider's stops, and the longest side of an image. Together they keep colour photographs under 4 MB.
 _SLIDER_STEPS, _IMAGE_SIDE = 24, 72
 
@@ -57,18 +62,41 @@ def _numbers(values: Array) -> list[float]:
 
 def what_was_read(rows: LabelledRows, sample: Sample, paths: list[str]) -> Section:
     source, schema = rows.source, rows.source.schema
+    names = [_cut(str(name)) for name in (schema.names or ())[:_NAMES_LISTED]]
     return {
         "files": [Path(path).name for path in paths],
         "rows": sample.total + sample.dropped,
         "width": schema.width,
-        "columns": list(map(str, (schema.names or ())[:NAMED_COLUMNS])),
+        "first_columns": names[:_NAMES_FIRST],
+        "columns": names,
         "image_shape": schema.image_shape,
         "notes": source.notes,
     }
 
 
-def cloud(view: View, offered: Sequence[int], sample: Sample, name: Namer, label_name: str) -> Section:
-    points = sample.points
+def advice(view: View, principal: PCAResult | None) -> Section | None:
+    """Apply the usual rules for how many components to keep, and pick one answer."""
+    counts = component_counts(principal) if principal else {}
+    if view.against_noise:
+        counts[_ADVISERS[0]] = parallel_count(*view.against_noise)
+    if (rule := next((rule for rule in _ADVISERS if rule in counts), None)) is None:
+        return None
+    count, shares = max(counts[rule], 1), view.shares() if view.principal else []
+    return {
+        "rule": rule,
+        "count": count,
+        "noun": "factor" if view.model.result.kind == "factors" else "component",
+        "share": float(np.sum(shares[:count])) if count <= len(shares) else None,
+        "kept": len(view.names),
+        "counts": counts,
+    }
+
+
+def cloud(
+    view: View, offered: Sequence[int], sample: Sample, unusual: Unusual | None, name: Namer, label_name: str
+) -> Section:
+    listed = unusual.listed() if unusual else sample.points[:0]
+    points = sample.points | listed
     colouring = Colouring.of(points.labels)
     return {
         "note": sample.note(),
@@ -81,29 +109,78 @@ def cloud(view: View, offered: Sequence[int], sample: Sample, name: Namer, label
         "groups": colouring.groups.tolist(),
         "names": list(map(_cut, colouring.names)),
         "colours": colouring.colours,
+        "markers": colouring.markers,
+        "rare": np.flatnonzero(colouring.rare).tolist(),
+        "ringed": np.flatnonzero(np.isin(points.keys, listed.keys)).tolist(),
         "scale": colouring.scale and [f"{end:.5g}" for end in colouring.scale],
     }
 
 
-def scree(view: View) -> str:
+def _picture(draw: Callable[[Any, bool], Any], height: float) -> list[str]:
+    """Return a wide and a narrow version of what ``draw(ax, narrow)`` draws."""
     from matplotlib.figure import Figure
 
-    figure = Figure(_SCREE_SIZE, layout="constrained")
-    variances.scree(view.model, ax=figure.add_subplot())
-    return _address(partial(figure.savefig, dpi=_SCREE_DPI))
+    addresses = []
+    for width in (_WIDE, _NARROW):
+        figure = Figure((width, height), layout="constrained")
+        draw(figure.add_subplot(), width == _NARROW)
+        addresses.append(_address(partial(figure.savefig, dpi=_DPI)))
+    return addresses
+
+
+def scree(view: View) -> Section:
+    return {
+        "picture": _picture(lambda ax, _: variances.scree(view.model, ax=ax), 3.0),
+        "against_noise": view.against_noise is not None,
+    }
+
+
+def traces(view: View, points: Points, count: int) -> Section:
+    def draw(ax: Any, narrow: bool) -> None:
+        curves.draw_traces(view, points[: curves.TRACE_ROWS // 3] if narrow else points, count, ax)
+
+    return {"picture": _picture(draw, curves.traces_height(count)), "count": count, "of": len(view.names)}
+
+
+def _heat(titles: list[str], names: list[str], values: Matrix, blank: Array, largest: float) -> Section:
+    """Return a table whose cells are coloured by their share of ``largest``."""
+    texts = np.where(blank, "", [[cell_text(value, largest) for value in row] for row in values.tolist()])
+    cells = np.dstack([texts.astype(object), np.nan_to_num(values / largest).astype(object)]).tolist()
+    return {
+        "titles": list(map(_cut, titles)),
+        "rows": list(zip(map(_cut, names), cells, strict=True)),
+        "letters": max(4, *map(len, texts.ravel())),
+    }
 
 
 def loadings(view: View) -> Section:
-    chosen = range(min(LOADINGS_SHOWN, len(view.names)))
-    columns, values = view.loadings(chosen, NAMED_COLUMNS)
-    largest = float(np.abs(values).max()) or 1.0
-    cells = [[(cell_text(value, largest), value / largest) for value in row] for row in values.tolist()]
-    return {"titles": list(map(view.title, chosen)), "rows": list(zip(columns, cells, strict=True))}
+    chosen, found = tabulated(view)
+    largest = float(np.abs(found.values).max()) or 1.0
+    return {
+        "table": _heat(list(map(view.title, chosen)), found.names, found.values, found.small, largest),
+        "note": found.note(),
+        "of": len(view.names),
+        "curves": curves.are_curves(view) and _picture(lambda ax, _: curves.draw_curves(view, None, ax), 3.6),
+    }
+
+
+def correlations(view: View, joint: Matrix, columns: list[int], outputs: list[int]) -> list[Section]:
+    """Split the correlations of some input columns, followed by some outputs, into a table for each."""
+    labels, split = view.model.schema.labels, len(columns)
+    tables = []
+    for names, values in (
+        ([labels[column] for column in columns], joint[:split, :split]),
+        ([view.names[output] for output in outputs], joint[split:, split:]),
+    ):
+        numbers = [str(number + 1) for number in range(len(names))]
+        numbered = [f"{number}. {name}" for number, name in zip(numbers, names, strict=True)]
+        tables.append(_heat(numbers, numbered, values, np.isnan(values), 1.0))
+    return tables
 
 
 def gallery(view: View, shape: images.Shape, originals: Matrix, points: Points, name: Namer) -> Section:
     chosen, counts = range(min(IMAGES_SHOWN, len(view.names))), view.steps(_SLIDER_STEPS)
-    shares = view.shares().cumsum()[np.subtract(counts, 1)]
+    shares = (view.shares() if view.is_ranked else view.model.result.shares).cumsum()[np.subtract(counts, 1)]
     patterns = _encoded(images.signed(view.patterns(chosen), shape))
     captions = [_cut(as_text(label)) or row for label, row in zip(points.labels, name(points), strict=True)]
     return {
@@ -132,26 +209,38 @@ def _address(save: Callable[..., Any]) -> str:
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 
-def outliers(unusual: Unusual, sample: Sample, name: Namer, label_name: str) -> Section:
-    limits, furthest, others = unusual.limits, unusual.furthest(), sample.points[:_CHART_POINTS]
-    points = furthest + others[~np.isin(others.keys, furthest.keys)]
+def outliers(unusual: Unusual, view: View, sample: Sample, name: Namer, label_name: str) -> Section:
+    limits, points = unusual.limits, unusual.furthest() | sample.uniform[:_CHART_POINTS]
     t2, q = points.values[:, -2:].T
     # Where the components span the rows, Q holds only rounding, and says nothing unless a row leaves that span.
     has_q = bool(unusual.components.spectrum.noise_variance or unusual.counts[1])
     names, labels, flagged = name(points), [_cut(as_text(label)) for label in points.labels], unusual.excess(points) > 1
+    measures = [("T²", t2, limits.t2_limit), *[("Q", q, limits.q_limit)] * has_q]
+    axes = measures if has_q else [("row", points.numbers, math.inf), *measures]
+    columns, means, stds = view.model.schema.labels, view.model.result.centre.mean, view.stds
 
-    axes = [("T²", t2, limits.t2_limit), *[("Q", q, limits.q_limit)] * has_q]
-    listed = np.flatnonzero(flagged)[:_OUTLIERS_LISTED]
-    columns = [("", names), *[(label_name or "label", labels)] * any(labels)]
-    for title, values, limit in axes:
-        columns.append((title, [f"{value:.4g}{' *' * bool(value > limit)}" for value in values]))
-    axes = axes if has_q else [("row", points.numbers, math.inf), *axes]
-    rows = [[cells[row] for _, cells in columns] for row in listed]
+    def reason(column: int, value: float) -> tuple[str, str]:
+        distance = f" ({(value - means[column]) / stds[column]:+z.1f} sd)" if stds[column] else ""
+        return _cut(columns[column]), f"{value:.6g}{distance}"
+
     return {
         "alpha": ALPHA,
         "total": sample.total,
+        "components": len(unusual.components.spectrum.values),
+        "reduced": unusual.reduced,
         "counts": dict(zip(("t2", "q", "either"), unusual.counts.tolist(), strict=True)),
-        "table": TextTable("Furthest out (* past its limit)", [title for title, _ in columns], rows) if rows else None,
+        "limits": [(title, f"{limit:.4g}" if math.isfinite(limit) else "none") for title, _, limit in measures],
+        "label_name": (label_name or "label") if any(labels) else None,
+        # The furthest rows come first, and so these are the listed ones.
+        "rows": [
+            {
+                "name": names[row],
+                "label": labels[row],
+                "distances": [(f"{values[row]:.4g}", values[row] > limit) for _, values, limit in measures],
+                "reasons": [reason(*found) for found in reasons],
+            }
+            for row, reasons in enumerate(unusual.reasons())
+        ],
         "has_q": has_q,
         "chart": {
             "titles": [title for title, _, _ in axes],

@@ -1,47 +1,91 @@
-"""The outliers among rows of any number: how many pass each limit, and which lie furthest out."""
+"""The outliers among rows of any number: how many exceed each limit, which lie furthest out, and why."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from isotrope.core.arrays import Vector
+from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector
+from isotrope.core.truncation import Truncation
 from isotrope.methods.outliers import Outliers
 from isotrope.methods.pca import PCAResult
 from isotrope.plot.sample import Points, smallest
+from isotrope.sources.source import InMemory
 
 ALPHA = 0.01
 # Of all the rows, this many with the largest T2 and this many with the largest Q are always drawn.
 _FURTHEST = 100
+# This many rows are listed, each with this many of its columns.
+_LISTED, _REASONS = 10, 3
 
 
 def _furthest_of(points: Points) -> Points:
     return points[np.union1d(*(smallest(-distances, _FURTHEST) for distances in points.values[:, -2:].T))]
 
 
-class Unusual:
-    """Takes points whose last two values are T2 and Q."""
+def _limits(components: PCAResult, training: bool) -> Outliers:
+    return Outliers.of(components, np.empty((0, 2)), ALPHA, training)
 
-    def __init__(self, components: PCAResult, training: bool) -> None:
-        self.components = components
-        self.limits = Outliers.of(components, np.empty((0, 2)), ALPHA, training)
+
+class Unusual:
+    """Takes points whose last two values are T2 and Q.
+
+    Components that span the rows leave only rounding for Q, and on wide data give every row the same T2. Rows are then
+    judged by the ``advised`` count of them.
+    """
+
+    def __init__(self, components: PCAResult, advised: int, training: bool) -> None:
+        spectrum = components.spectrum
+        spanning = len(spectrum.values) >= spectrum.standardization.size - 1 and not spectrum.noise_variance
+        self.components, self.limits = components, _limits(components, training)
+        self.reduced = advised < len(spectrum.values) and (spanning or math.isinf(self.limits.q_limit))
+        if self.reduced:
+            self.components = components.truncate(Truncation(advised))
+            self.limits = _limits(self.components, training)
         self.counts = np.zeros(3, int)
         self._furthest: Points | None = None
+        self._values: dict[float, Vector] = {}
 
-    def add(self, points: Points) -> None:
-        """Add rows to the ``counts`` by T2, by Q and by either, and keep the furthest."""
-        entering = _furthest_of(points)
-        self._furthest = entering if self._furthest is None else _furthest_of(self._furthest + entering)
+    def add(self, points: Points, read: Callable[[Array], Matrix]) -> None:
+        """Add a block's rows to the ``counts`` by T2, by Q and by either. ``read`` gives the values of some of them."""
         judged = replace(self.limits, t2=points.values[:, -2], q=points.values[:, -1])
         self.counts += np.count_nonzero([judged.by_t2, judged.by_q, judged.flagged], axis=1)
+        entering = _furthest_of(points[~np.isnan(judged.t2)])
+        self._furthest = entering if self._furthest is None else _furthest_of(self._furthest + entering)
+        listed = self.listed().keys
+        if len(rows := np.flatnonzero(np.isin(points.keys, listed))):
+            self._values.update(zip(points.keys[rows], read(rows), strict=True))
+        self._values = {key: self._values[key] for key in listed}
+
+    def _against_limits(self, points: Points) -> Matrix:
+        limits = np.array([self.limits.t2_limit, self.limits.q_limit])
+        return points.values[:, -2:] / np.where(limits > 0, limits, np.inf)
 
     def excess(self, points: Points) -> Vector:
         """Return the larger of each row's two distances, as a multiple of its limit."""
-        limits = np.array([self.limits.t2_limit, self.limits.q_limit])
-        return np.max(points.values[:, -2:] / np.where(limits > 0, limits, np.inf), axis=1)
+        return self._against_limits(points).max(axis=1)
 
     def furthest(self) -> Points:
         """Return the rows that lie furthest out, the furthest first."""
         assert self._furthest is not None
         return self._furthest.least(-self.excess(self._furthest), len(self._furthest))
+
+    def listed(self) -> Points:
+        furthest = self.furthest()[:_LISTED]
+        return furthest[self.excess(furthest) > 1]
+
+    def reasons(self) -> list[list[tuple[int, float]]]:
+        """For each listed row, return the columns that add most to the distances that it exceeds, with their values."""
+        if not len(listed := self.listed()):
+            return []
+        rows, ratios = np.array([self._values[key] for key in listed.keys]), self._against_limits(listed)
+        parts = InMemory.of(rows).map(self.components.gaussian.contributions, 2 * rows.shape[1], FLOAT64)
+        weights = np.divide(ratios, listed.values[:, -2:], out=np.zeros_like(ratios), where=ratios > 1)
+        blame = np.einsum("nk,nkd->nd", weights, parts.reshape(len(rows), 2, -1))
+        return [
+            [(column, row[column]) for column in smallest(-shares, _REASONS).tolist() if shares[column]]
+            for row, shares in zip(rows, blame, strict=True)
+        ]

@@ -25,6 +25,17 @@ Reduced = TypeVar("Reduced")
 RowFunction = Callable[[Block, Any], None]
 
 
+def concatenated(*parts: tuple[RowFunction, int]) -> tuple[RowFunction, int]:
+    """Join functions of rows, each given with its width, into one whose results hold all of theirs."""
+    return partial(_write_each, parts), sum(width for _, width in parts)
+
+
+def _write_each(parts: tuple[tuple[RowFunction, int], ...], block: Block, out: Any) -> None:
+    start = 0
+    for function, width in parts:
+        function(block, out[:, start : (start := start + width)])
+
+
 @threads.job
 def share(work: Callable[[slice], Reduced], length: int, block: Block, n_threads: int | None) -> list[Reduced]:
     """Split ``length`` rows or columns of a block among at most so many threads, or for None leave that to BLAS."""

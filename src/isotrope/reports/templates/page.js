@@ -3,9 +3,20 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const { cloud, outliers, steps } = JSON.parse(element("data").textContent);
 const namer = (rows) => (row) => `${rows.ids[row]}\n${rows.labels[row]}`.trim();
 
-const [menus, boxes] = [all("#scores select"), all("#legend input")];
-const colourOf = (row) => (boxes[cloud.groups[row]]?.checked === false ? null : cloud.colours[cloud.groups[row]]);
-const scores = new Scatter(element("cloud"), colourOf, namer(cloud));
+const [menus, boxes, find] = [all("#scores select"), all("#legend input"), element("find")];
+const [rare, ringed] = [new Set(cloud.rare), new Set(cloud.ringed)];
+let found = null;
+
+function scoreStyle(row) {
+  const group = cloud.groups[row];
+  if (boxes[group]?.checked === false) return null;
+  const faint = found !== null && !found.has(row);
+  const marked = !faint && (found !== null || rare.has(row));
+  return { colour: cloud.colours[group], marker: cloud.markers[group], faint, marked, ringed: !faint && ringed.has(row) };
+}
+
+const scores = new Scatter(element("cloud"), scoreStyle, namer(cloud));
+const charts = [scores];
 
 function showScores() {
   const chosen = menus.map((menu) => menu.value).filter(Boolean);
@@ -16,17 +27,37 @@ function showScores() {
 showScores();
 for (const menu of menus) menu.addEventListener("change", showScores);
 for (const box of boxes) {
-  box.addEventListener("change", () => scores.redraw());
-  box.parentElement.addEventListener("dblclick", () => {
+  const isolate = () => {
     const alone = boxes.every((other) => other.checked === (other === box));
     for (const other of boxes) other.checked = alone || other === box;
     scores.redraw();
-  });
+  };
+  box.addEventListener("change", () => scores.redraw());
+  box.addEventListener("keydown", (event) => event.key === "Enter" && isolate());
+  box.parentElement.addEventListener("dblclick", isolate);
 }
 
+// A whole ID or label wins over those that only contain it, so that "site 1" does not bring "site 10".
+find.addEventListener("input", () => {
+  const wanted = find.value.trim().toLowerCase();
+  const matching = (test) => [...cloud.ids.keys()].filter((row) => [cloud.ids[row], cloud.labels[row]].some(test));
+  const whole = matching((text) => text.toLowerCase() === wanted);
+  found = wanted ? new Set(whole.length ? whole : matching((text) => text.toLowerCase().includes(wanted))) : null;
+  scores.redraw();
+});
+
 if (outliers) {
-  const distances = new Scatter(element("distances"), (row) => outliers.colours[outliers.flagged[row]], namer(outliers));
-  distances.show(outliers.columns, outliers.titles, outliers.limits);
+  const style = (row) => ({ colour: outliers.colours[outliers.flagged[row]], marker: "o" });
+  charts.push(new Scatter(element("distances"), style, namer(outliers)));
+  charts[1].show(outliers.columns, outliers.titles, outliers.limits);
+}
+
+// A browser prints a canvas as it stands, and gives no frame in which to redraw it.
+for (const [name, printing] of [["beforeprint", true], ["afterprint", false]]) {
+  addEventListener(name, () => {
+    document.body.classList.toggle("printing", printing);
+    for (const chart of charts) chart.draw(printing ? PRINT_DENSITY : devicePixelRatio);
+  });
 }
 
 element("k")?.addEventListener("input", (event) => {

@@ -143,7 +143,7 @@ def corr(
 
 
 @dataclass(frozen=True, eq=False)
-class Moments(moments.Moments):
+class TableMoments(moments.Moments):
     """The count, mean and scatter of some rows. Adding two, of the same columns, gives those of all their rows.
 
     Attributes
@@ -164,7 +164,7 @@ class Moments(moments.Moments):
     schema: Schema
 
     @classmethod
-    def of(cls, x: Any, *, weights: Any = None, missing: str = "error") -> Moments:
+    def of(cls, x: Any, *, weights: Any = None, missing: str = "error") -> TableMoments:
         """Gather the moments of the rows of ``x``.
 
         Parameters
@@ -184,11 +184,15 @@ class Moments(moments.Moments):
         source = source_of(_variables(x, None)[0], weights)
         return cls(**vars(_moments(source, None, missing, None)[1]), schema=source.schema)
 
-    def __add__(self, other: moments.Moments) -> Moments:
-        if not isinstance(other, Moments):
+    def __add__(self, other: moments.Moments) -> TableMoments:
+        if not isinstance(other, TableMoments):
             return NotImplemented
         schema = self.schema.join(other.schema, "the first Moments", self.count, other.count)
-        return Moments(**vars(super().__add__(other)), schema=schema)
+        return TableMoments(**vars(super().__add__(other)), schema=schema)
+
+
+# The public name. The solvers' own Moments carry no schema, and so do not check that columns agree.
+Moments = TableMoments
 
 
 def _moments(rows: Any, weights: Any, missing: str, device: Any, diagonal: bool = False) -> tuple[Any, moments.Moments]:

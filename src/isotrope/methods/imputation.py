@@ -27,7 +27,7 @@ _RELATIVE_TOLERANCE = 1e-2
 # where that is less than one of the column.
 _NOISE_REACH = 100
 # Give up, with a warning, after this many passes. EM is that slow only when most of the information is missing.
-_EM_PATIENCE = 500
+_MAX_EM_PASSES = 500
 # The least ridge, as a share of the correlations' trace. It keeps their condition number within float64's reach.
 _LEAST_RIDGE = 1e-13
 # In standard deviations: the most by which that ridge moves a cell that the rest of its row determines.
@@ -93,8 +93,10 @@ class _Seen:
         # Starting from a seen value makes the mean of a constant column exactly that value.
         first = np.nan_to_num(np.fmax.reduce(block.values.real.astype(FLOAT64), axis=0, initial=np.nan))
         mean = first + weights @ np.where(empty, 0, subtract_exactly(block.values, first)) * reciprocal(weight)
-        gappy = empty.any(axis=1)
-        rows, cells, height, complete = (int(np.count_nonzero(x)) for x in (gappy, empty, weights, weights[~gappy]))
+        incomplete = empty.any(axis=1)
+        rows, cells, height, complete = (
+            int(np.count_nonzero(x)) for x in (incomplete, empty, weights, weights[~incomplete])
+        )
         return cls(weight, mean.astype(FLOAT64), rows, cells, height, complete, block.count)
 
     def __add__(self, other: _Seen) -> _Seen:
@@ -145,16 +147,16 @@ def _ridge(residuals: Vector, seen: _Seen) -> Vector:
     """
     width = len(residuals)
     # Filled cells are free parameters that cross-validation has not counted, so the residuals are too small.
-    honest = np.minimum(residuals / (1 - seen.share_empty.mean()) ** _SEEN_POWER, 1.0)
-    return min(width / max(seen.count, seen.height), 1.0) ** 2 * honest + _LEAST_RIDGE * width
+    corrected = np.minimum(residuals / (1 - seen.share_empty.mean()) ** _SEEN_POWER, 1.0)
+    return min(width / max(seen.count, seen.height), 1.0) ** 2 * corrected + _LEAST_RIDGE * width
 
 
-def _has_settled(moved: float, variances: Vector, previous: Vector) -> bool:
+def _has_converged(moved: float, variances: Vector, previous: Vector) -> bool:
     return moved < _EM_TOLERANCE and bool(np.abs(variances / previous - 1).max() < _RELATIVE_TOLERANCE)
 
 
-def _warn_unsettled() -> None:
-    warnings.warn(f"EM had not settled after {_EM_PATIENCE} passes: too many cells are empty.", IsotropeWarning, 3)
+def _warn_unconverged() -> None:
+    warnings.warn(f"EM had not settled after {_MAX_EM_PASSES} passes: too many cells are empty.", IsotropeWarning, 3)
 
 
 def _em(source: Source, missing_values: MissingValues, seen: _Seen) -> tuple[MissingValues, Matrix, Vector]:
@@ -164,17 +166,17 @@ def _em(source: Source, missing_values: MissingValues, seen: _Seen) -> tuple[Mis
     parts, previous = Prepared(source, lambda block: block), np.zeros((width, width))
     # Where there are enough complete rows, they show any exact dependence at once, and need no ridge.
     start = Prepared(source, MissingValues("drop").impute) if seen.complete > width + 1 else parts
-    for step in range(_EM_PATIENCE):
+    for step in range(_MAX_EM_PASSES):
         expected = (parts if step else start).reduce(partial(_Expected.of, mean, precision), width**2)
         moments = expected.moments
         varying, height = moments.sum_of_squares > 0, max(moments.count, moments.centre.rows)
         # A constant column stays constant: it is filled with its value, and says nothing about the others.
         hidden = expected.hidden * np.outer(varying, varying)
         covariance = (moments.scatter + hidden) / moments.count
-        spread = np.sqrt(np.where(varying, covariance.diagonal(), 1.0))
-        units = np.outer(spread, spread)
+        std = np.sqrt(np.where(varying, covariance.diagonal(), 1.0))
+        units = np.outer(std, std)
         updated = mean + moments.mean
-        moved = max(np.abs((covariance - previous) / units).max(), np.abs((updated - mean) / spread).max())
+        moved = max(np.abs((covariance - previous) / units).max(), np.abs((updated - mean) / std).max())
 
         # Column j of ``rows @ inverse``, over ``inverse[j, j]``, is what the other columns fail to predict of it.
         inverse = np.eye(width) if precision is None else precision * units
@@ -185,10 +187,10 @@ def _em(source: Source, missing_values: MissingValues, seen: _Seen) -> tuple[Mis
         root = inverse_root(covariance / units + np.diag(ridge))
         before, inverse = inverse.diagonal(), root.T @ root
         mean, precision, previous = updated, inverse / units, covariance
-        if step and _has_settled(moved, inverse.diagonal(), before):
+        if step and _has_converged(moved, inverse.diagonal(), before):
             break
     else:
-        _warn_unsettled()
+        _warn_unconverged()
     return replace(missing_values, mean=mean, precision=precision), hidden, covariance.diagonal()
 
 
@@ -207,20 +209,20 @@ def _em_of_wide_rows(
     columns = np.ascontiguousarray(np.where(empty, 0.0, rows).T * sqrt_weights)
     del rows
     variances = np.vecdot(columns, columns) / share_seen
-    spread = np.sqrt(np.where(variances > 0, variances, 1.0))
-    columns /= spread[:, None]
+    std = np.sqrt(np.where(variances > 0, variances, 1.0))
+    columns /= std[:, None]
     ridge, previous, moved = np.ones(width), np.full(width, np.inf), np.inf
-    for step in range(_EM_PATIENCE + 1):
+    for step in range(_MAX_EM_PASSES + 1):
         shift = columns @ sqrt_weights
         columns -= np.outer(shift, sqrt_weights)
-        mean = mean + shift * spread
+        mean = mean + shift * std
         scaled = columns / np.sqrt(ridge)[:, None]
         root = inverse_root(scaled.T @ scaled + np.eye(len(sqrt_weights)))
         factors = np.matmul(scaled, root.T, out=scaled)
-        if _has_settled(moved, ridge, previous):
+        if _has_converged(moved, ridge, previous):
             break
-        if step == _EM_PATIENCE:
-            _warn_unsettled()
+        if step == _MAX_EM_PASSES:
+            _warn_unconverged()
             break
         # The mean is fitted too, so a shift of a whole column is projected out of the precision.
         root -= np.outer(root @ sqrt_weights, sqrt_weights)
@@ -236,7 +238,7 @@ def _em_of_wide_rows(
         condition(columns, empty.T, precision)
         moved = (np.linalg.norm(columns - before, axis=1) / np.minimum(np.sqrt(ridge) * _NOISE_REACH, 1)).max()
     hidden = np.minimum(residuals, 1) * variances * seen.share_empty * count
-    scale = 1 / (np.sqrt(ridge) * spread)
+    scale = 1 / (np.sqrt(ridge) * std)
     return replace(missing_values, mean=mean, precision=scale**2, factors=factors.T * scale), hidden, variances
 
 

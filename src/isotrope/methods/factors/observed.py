@@ -31,7 +31,7 @@ _CORNER = 16
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """The correlations of the columns that vary, and the frame that standardises all the columns."""
+    """The correlations of the columns that vary, and the standardization of all the columns."""
 
     standardization: Standardization
     correlations: Correlations | WideCorrelations

@@ -32,9 +32,8 @@ from isotrope.methods.ica.densities import DENSITIES, CompiledLogCosh, Density
 from isotrope.methods.ica.objectives import Orthogonal, Unconstrained
 from isotrope.methods.ica.optimisers import Descent, fastica, nearest_rotation, picard
 from isotrope.methods.ica.rounding import without_rounding
-from isotrope.methods.ica.shapes import looks_gaussian
-from isotrope.methods.ica.summary import doubts, summarise
-from isotrope.methods.ica.sums import WhiteRows
+from isotrope.methods.ica.summary import summarise, warning_notes
+from isotrope.methods.ica.sums import WhiteRows, looks_gaussian
 from isotrope.methods.ica.whitened import sample_of, whitened
 from isotrope.solvers.estimate import Request
 from isotrope.solvers.solve import solve
@@ -121,7 +120,7 @@ class ICAMethod(ICAOptions):
         )
         order = np.lexsort((-kurtosis, -shares.round(_TIE_DECIMALS)))
         signs = axis_signs(mixing.T[order], FLOAT32)
-        notes += doubts(self, descent, gaussian[order])
+        notes += warning_notes(self, descent, gaussian[order])
         for note in notes:
             warnings.warn(note, IsotropeWarning, stacklevel=2)
         return ICAResult(
@@ -147,9 +146,9 @@ class ICAMethod(ICAOptions):
         spectrum, _ = solve(
             source, Request(truncation, scale=scale, ddof=self.ddof, invert=True, seed=self.random_state)
         )
-        if (faint := spectrum.negligible).any():  # A source in small units is a source all the same.
-            rank = None if spectrum.rank is None else spectrum.rank + int(faint.sum())
-            spectrum = replace(spectrum, null=spectrum.null & ~faint, rank=rank)
+        if (negligible := spectrum.negligible).any():  # A source in small units is a source all the same.
+            rank = None if spectrum.rank is None else spectrum.rank + int(negligible.sum())
+            spectrum = replace(spectrum, null=spectrum.null & ~negligible, rank=rank)
         spectrum = without_rounding(spectrum, source)
         if not (found := np.count_nonzero(~spectrum.null)):
             raise InputError(

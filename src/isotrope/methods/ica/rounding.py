@@ -38,17 +38,17 @@ def without_rounding(spectrum: Spectrum, source: Source) -> Spectrum:
     std = np.sqrt(standardization.sum_of_squares / standardization.centre.count)
     axes = spectrum.axes if standardization.scale is None else spectrum.axes / standardization.scale
     # Noise has singular values up to this many times their average.
-    spread = 1 + np.sqrt(len(std) / standardization.centre.rows)
+    edge = 1 + np.sqrt(len(std) / standardization.centre.rows)
 
     def along_axes(errors: Vector) -> Vector:
         return np.linalg.norm(axes * errors, axis=1) * np.sqrt(standardization.centre.count)
 
-    if not (spectrum.values <= _MOST * spread * along_axes(_COARSEST * std))[~spectrum.null].any():
+    if not (spectrum.values <= _MOST * edge * along_axes(_COARSEST * std))[~spectrum.null].any():
         return spectrum
     sample = np.concatenate(source.reduce(_sample))
     errors = np.array([_rounding_errors(column) for column in sample[:: -(-len(sample) // _SAMPLE_ROWS)].T]).T
     least, most = map(along_axes, np.where(errors[1] <= _COARSEST * std, errors, 0.0))
-    null = spectrum.null | ((_LEAST * least <= spectrum.values) & (spectrum.values <= _MOST * spread * most))
+    null = spectrum.null | ((_LEAST * least <= spectrum.values) & (spectrum.values <= _MOST * edge * most))
     return replace(spectrum, null=null, rank=None if spectrum.rank is None else int(np.count_nonzero(~null)))
 
 

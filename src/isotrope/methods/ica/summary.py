@@ -26,7 +26,7 @@ def _named(components: Any) -> str:
     return ", ".join(f"IC{index}" for index in components[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
-def doubts(options: ICAMethod, descent: Descent, looking_gaussian: Array) -> list[str]:
+def warning_notes(options: ICAMethod, descent: Descent, looking_gaussian: Array) -> list[str]:
     """Return what a reader should be warned of."""
     gaussian, notes = np.flatnonzero(looking_gaussian), []
     if not descent.gradient_norm <= options.tol:

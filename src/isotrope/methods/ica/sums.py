@@ -11,7 +11,7 @@ import numpy as np
 
 from isotrope.compute.device import library
 from isotrope.core.arrays import Array, Matrix, Vector
-from isotrope.methods.ica.densities import Density
+from isotrope.methods.ica.densities import Density, Exp
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
 
@@ -22,14 +22,18 @@ SHORTEST_TILE = 512
 # With few components the cache would allow sums long enough to lose digits in float32.
 LONGEST_TILE = 4096
 # On a device, tiles are this many times smaller than other passes', since a density makes several arrays of their size.
-_ICA_TILES_A_TILE = 2
+_SMALLER_ON_DEVICE = 2
+# Standard errors within which a shape is Gaussian. It is generous, since ICA seeks out the noise's oddest directions.
+_GAUSSIAN_WITHIN = 4.5
+# The mean of the exp contrast of a standardised Gaussian sample, and its standard error times sqrt(n).
+_EXP_MEAN, _EXP_ERROR = -(0.5**0.5), (3**-0.5 - 9 / 16) ** 0.5
 
 
 def _tiles(block: Block, unmixing: Matrix) -> Iterator[tuple[Any, Any]]:
     """Yield the sources of a few rows at a time, one component a row, and those rows' weights."""
     dtype = block.dtype
     step = min(max(TILE_CELLS // len(unmixing), SHORTEST_TILE), LONGEST_TILE)
-    step = step if block.on_host else max(step, block.step(dtype, step) // _ICA_TILES_A_TILE)
+    step = step if block.on_host else max(step, block.step(dtype, step) // _SMALLER_ON_DEVICE)
     sent = block.send(unmixing.astype(dtype))
     for tile in replace(block, weights=None).tiles(np.zeros(block.width, dtype), dtype, step):
         weights = tile.sqrt_weights if block.weights is None else block.send(block.weights[tile.rows].astype(dtype))
@@ -98,3 +102,15 @@ class WhiteRows:
         """Return the skewness and excess kurtosis of sources that have variance 1."""
         third, fourth = self.source.reduce(partial(_total, _third_and_fourth, 2, unmixing)).reshape(2, -1) / self.count
         return third, fourth - 3
+
+
+def looks_gaussian(rows: WhiteRows, unmixing: Matrix, skewness: Vector, kurtosis: Vector) -> Array:
+    """Mark the sources whose skewness, kurtosis and peak are all within chance of a Gaussian's."""
+    chance = _GAUSSIAN_WITHIN / rows.count**0.5
+    # A Gaussian sample's kurtosis is skewed upwards. Its reciprocal is nearly symmetric, and so is tested instead.
+    evened = 3 * kurtosis / (kurtosis + 3)
+    gaussian = (np.abs(skewness) < chance * 6**0.5) & (np.abs(evened) < chance * 24**0.5)
+    if gaussian.any():  # Only then is another pass worth making.
+        peaks = replace(rows, density=Exp()).contrasts(unmixing[gaussian])
+        gaussian[gaussian] = np.abs(peaks - _EXP_MEAN) < chance * _EXP_ERROR
+    return gaussian

@@ -13,7 +13,7 @@ import click
 from isotrope.core.options import is_flag
 
 Decorator = Callable[[Any], Any]
-PLOTS = ("scatter", "scatter2d", "biplot", "scree", "loadings", "traces", "reconstruction")
+PLOTS = ("scatter", "scatter2d", "biplot", "scree", "cv", "loadings", "traces", "reconstruction")
 
 
 def _together(*decorators: Decorator) -> Decorator:

@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 
 # Sharp on a high-density screen, and about a megabyte at most.
 _DPI = 160
+# The plots that need no rows, and the functions that draw them.
+_OF_THE_MODEL = {"scree": "scree", "cv": "cross_validation", "loadings": "components"}
 
 
 def needs_rows(given: dict[str, Any]) -> bool:
-    return bool(given["report"]) or any(kind not in ("scree", "loadings") for kind, _ in given["plot"])
+    return bool(given["report"]) or any(kind not in _OF_THE_MODEL for kind, _ in given["plot"])
 
 
 def check_pictures(given: dict[str, Any]) -> None:
@@ -71,8 +73,8 @@ def _draw(kind: str, view: View, files: Dataset, axes: tuple[str, ...], seed: in
     from isotrope import plot
 
     figure, model = Figure(dpi=_DPI, layout="constrained"), view.model
-    if kind in ("scree", "loadings"):
-        return (plot.scree if kind == "scree" else plot.components)(model, ax=figure)
+    if kind in _OF_THE_MODEL:
+        return getattr(plot, _OF_THE_MODEL[kind])(model, ax=figure)
     if kind in ("traces", "reconstruction"):
         return getattr(plot, kind)(model, files, ax=figure)
     names, most = (view.ordered if kind == "biplot" else view.for_scores).names, 3 if kind == "scatter" else 2

@@ -22,8 +22,9 @@ class PCA(SpectralEstimator, PCAOptions):
 
     Parameters
     ----------
-    n_components : int, float, "parallel" or None
-        A count; a share of the variance, above 0 and up to 1.0; as many as parallel analysis keeps; or all.
+    n_components : int, float, "parallel", "cv", "mle" or None
+        A count; a share of the variance, above 0 and up to 1.0; as many as parallel analysis, cross-validation or
+        Minka's maximum likelihood chooses; or all.
     keep_info : float, optional
         Instead, the share of the sum of singular values to keep.
     center : bool
@@ -37,6 +38,8 @@ class PCA(SpectralEstimator, PCAOptions):
         over the scores, for quantising. Neither changes the reconstruction.
     kaiser : bool, optional
         Whether rows of loadings are given unit length while they are rotated. By default, for varimax and promax.
+    robust : bool
+        Whether to fit only the bulk of the rows, as ROBPCA finds it. Up to a quarter of them may be outliers.
     ddof : float
         Variances are sums of squares over ``n - ddof``.
     missing : {"error", "drop", "mean", "em"}
@@ -44,7 +47,7 @@ class PCA(SpectralEstimator, PCAOptions):
     solver : {"auto", "covariance", "gram", "krylov", "qr"}
         Every one meets the accuracy contract, so this changes only the speed.
     random_state : int
-        Seeds the Krylov solver's start, parallel analysis and the rotation.
+        Seeds the Krylov solver's start, parallel analysis, the rotation and the robust search.
     device : str, optional
         A torch device, such as "cuda", to stream host data through.
 
@@ -70,6 +73,8 @@ class PCA(SpectralEstimator, PCAOptions):
     explained_variance_ratio_ = fitted[Vector]("shares", "Each component's share of the total variance.")
     component_correlation_ = fitted[Matrix]("correlation", "The correlations between the scores, k x k.")
     rotation_matrix_ = fitted[Matrix | None]("rotation_matrix", "What the unrotated scores are multiplied by, or None.")
+    cv_errors_ = fitted[Vector | None]("cv_errors", 'With "cv", the held-out error of 0, 1, 2, ... components.')
+    n_outliers_ = fitted[int | None]("n_outliers", "The number of rows that a robust fit set aside, or None.")
     loadings_ = fitted[Matrix]("loadings", "The axes times their standard deviations, one variable a row.")
     noise_variance_ = fitted[float](
         "spectrum.noise_variance", "The mean variance of the directions that were not kept."

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from isotrope.core.arrays import Array, Matrix, Vector
 from isotrope.core.errors import InputError, is_number
-from isotrope.methods.pca import PCAResult
+
+if TYPE_CHECKING:
+    from isotrope.methods.pca import PCAResult
 
 # Simulated rows. Their first three cumulants then place a limit to about a twentieth of Q's standard deviation.
 _DRAWS = 4000
@@ -70,14 +72,15 @@ class Outliers:
 
 def _sample_size(components: PCAResult) -> float:
     """Weights count as copies of their rows, unless they add up to fewer than the rows and so must be shares."""
-    return max(components.centre.count, components.centre.rows)
+    centre = components.spectrum.standardization.centre
+    return max(centre.count, centre.rows)
 
 
 def _t2_limit(components: PCAResult, alpha: float, training: bool) -> float:
     from scipy.special import betainccinv
 
     n, k = _sample_size(components), len(components.gaussian.variances)
-    dof = components.spectrum.standardization.dof * n / components.centre.count
+    dof = components.spectrum.standardization.dof * n / components.spectrum.standardization.centre.count
     if not 0 < k < n - 1:
         return math.inf
     if training:  # A row helped to set the covariance that it is measured by, which bounds its distance.
@@ -101,7 +104,8 @@ def _q_limit(components: PCAResult, alpha: float, training: bool) -> float:
     deviations = (chdtri(dof, alpha if skewness > 0 else 1 - alpha) - dof) * skewness / 4
     # The mean, too, was fitted to the training rows.
     centring = 1 + components.options.center / n * (-1 if training else 1)
-    return float((mean + std * deviations) * centring * spectrum.residual.sum_of_squares * n / components.centre.count)
+    squares = spectrum.residual.sum_of_squares * n / spectrum.standardization.centre.count
+    return float((mean + std * deviations) * centring * squares)
 
 
 def _q_moments(components: PCAResult) -> list[tuple[float, float, float]]:

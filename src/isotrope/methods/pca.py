@@ -26,6 +26,8 @@ from isotrope.core.truncation import Bounds, Truncation
 from isotrope.methods.factors.rotation import ROTATIONS, explained_variances, rotate
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
+from isotrope.methods.robust import SCREENING_SHARE, regular_rows
+from isotrope.methods.selection import best_count, cross_validated_errors, most_likely_count
 from isotrope.solvers import solve as solvers
 from isotrope.solvers.estimate import Request
 from isotrope.sources.source import Source
@@ -34,6 +36,8 @@ from isotrope.sources.source import Source
 _DOMINANT = 0.9
 # A rotation is sought from this many starts, as in factor analysis. Past this many components they take minutes.
 _STARTS, _MANY_COMPONENTS = 20, 30
+# The rules that can choose the count, and what a summary calls them.
+_RULES = {"parallel": "parallel analysis", "cv": "cross-validation", "mle": "Minka's maximum likelihood"}
 # A summary shows the loadings of up to this many columns, on this many components.
 _COLUMNS_SHOWN, _COMPONENTS_SHOWN = 30, 6
 
@@ -41,7 +45,7 @@ _COLUMNS_SHOWN, _COMPONENTS_SHOWN = 30, 6
 @dataclass(eq=False)
 class PCAOptions:
     n_components: int | float | str | None = declare(
-        None, 'Keep a count (50), a share of the variance (0.95), or what "parallel" analysis keeps.'
+        None, 'Keep a count (50), a share of the variance (0.95), or what "parallel", "cv" or "mle" chooses.'
     )
     _: KW_ONLY
     keep_info: float | None = declare(None, "Keep this share of the sum of singular values.")
@@ -52,6 +56,7 @@ class PCAOptions:
         None, "Rotate towards simple structure, or at random to spread the variance.", (None, *ROTATIONS, "random")
     )
     kaiser: bool | None = declare_kaiser()
+    robust: bool = declare(False, "Fit the bulk of the rows, of which a quarter may be outliers (ROBPCA).")
     ddof: float = declare_ddof()
     solver: str = declare_solver()
     random_state: Any = declare_seed()
@@ -59,48 +64,75 @@ class PCAOptions:
 
 class PCAMethod(PCAOptions):
     @property
-    def by_parallel_analysis(self) -> bool:
-        return isinstance(self.n_components, str) and self.n_components == "parallel"
+    def rule(self) -> str | None:
+        """The name of the rule that is to choose the count, if any."""
+        return self.n_components if isinstance(self.n_components, str) else None
 
     def check(self) -> None:
         self.request()
 
     def request(self) -> Request:
         check_declared(self)
-        truncation = Truncation.of(
-            None if self.by_parallel_analysis and self.keep_info is None else self.n_components, self.keep_info
-        )
+        if self.rule is not None and self.rule not in _RULES:
+            raise InputError(
+                f"{option('n_components')} must be a count, a share of the variance, or one of "
+                f"{', '.join(map(repr, _RULES))}; got {self.rule!r}."
+            )
+        if self.robust and not self.center:
+            raise InputError(f"{option('robust', True)} measures rows from their centre, so it has to centre them.")
+        truncation = Truncation.of(None if self.rule and self.keep_info is None else self.n_components, self.keep_info)
         invert = self.whiten or self.rotation in ROTATIONS
         return Request(truncation, self.center, self.scale, self.ddof, invert, self.solver, self.random_state)
 
     def fit(self, source: Source) -> PCAResult:
-        if self.by_parallel_analysis and not source.rereadable:
+        if not self.robust:
+            return self._fit_all(source)
+        request = self.request()
+        source, n_outliers = regular_rows(
+            source,
+            replace(request, truncation=SCREENING_SHARE) if self.rule else request,
+            lambda rows, count: PCAMethod(count).fit(rows),
+        )
+        return replace(self._fit_all(source), n_outliers=n_outliers)
+
+    def _fit_all(self, source: Source) -> PCAResult:
+        if self.rule and not source.rereadable:
             return self.solve(self.gather(source), source.schema)
-        return self._found(partial(solvers.solve, source))
+        cv_errors = cross_validated_errors(source, self.request()) if self.rule == "cv" else None
+        return self._found(partial(solvers.solve, source), cv_errors)
 
     def gather(self, source: Source) -> SufficientStats:
+        self._refuse_batches()
         return solvers.gather(source, self.request())
 
     def join(self, first: SufficientStats, second: SufficientStats) -> SufficientStats:
+        self._refuse_batches()
         return first + second
+
+    def _refuse_batches(self) -> None:
+        if self.robust or self.rule == "cv":
+            chosen = option("robust", True) if self.robust else option("n_components", "cv")
+            raise InputError(f"{chosen} needs all the rows at once. Fit an array or a file, and not batches.")
 
     def solve(self, stats: SufficientStats, schema: Schema) -> PCAResult:
         return self._found(lambda request: (solvers.from_stats(stats, schema, request), stats))
 
-    def _found(self, decompose: Callable[[Request], tuple[Spectrum, SufficientStats | None]]) -> PCAResult:
+    def _found(
+        self, decompose: Callable[[Request], tuple[Spectrum, SufficientStats | None]], cv_errors: Vector | None = None
+    ) -> PCAResult:
         request = self.request()
-        if self.by_parallel_analysis:
+        if cv_errors is not None:
+            request = replace(request, truncation=Truncation(best_count(cv_errors)))
+        elif self.rule == "parallel":
             standardised = decompose(replace(request, center=True, scale=True, invert=False))[0]
-            request = replace(
-                request,
-                truncation=Truncation(
-                    max(1, above_noise(standardised.values, standardised.standardization, request.seed))
-                ),
-            )
+            count = above_noise(standardised.values, standardised.standardization, request.seed)
+            request = replace(request, truncation=Truncation(max(1, count)))
         spectrum, stats = decompose(request)
+        if self.rule == "mle":
+            spectrum = spectrum.truncated(most_likely_count(spectrum, self.center))
         if self.whiten:
             spectrum.warn_of_negligible()
-        return PCAResult(self, spectrum, stats, self.rotation_matrix(spectrum))
+        return PCAResult(self, spectrum, stats, self.rotation_matrix(spectrum), cv_errors)
 
     def rotation_matrix(self, spectrum: Spectrum) -> Matrix | None:
         """Return what the unrotated scores are multiplied by. Null components stay as they are."""
@@ -142,19 +174,26 @@ def above_noise(values: Vector, standardization: Standardization, seed: int) -> 
 
 @dataclass(frozen=True, eq=False)
 class PCAResult:
-    """A spectrum, which is never rotated, and the k x k matrix that its scores are multiplied by, if any."""
+    """A spectrum, which is never rotated, and the k x k matrix that its scores are multiplied by, if any.
+
+    ``cv_errors`` is the curve that chose the count. ``n_outliers`` counts the rows that a robust fit set aside, which
+    the spectrum knows nothing of.
+    """
 
     options: PCAMethod
     spectrum: Spectrum
     stats: SufficientStats | None
     rotation_matrix: Matrix | None = None
+    cv_errors: Vector | None = None
+    n_outliers: int | None = None
 
     kind: ClassVar[str] = "pca"
     estimator: ClassVar[str] = "PCA"
 
     def to_fields(self) -> Fields:
         moments = prefixed("moments_", self.stats.to_fields()) if self.stats else {}
-        return self.spectrum.to_fields() | moments | {"rotation_matrix": self.rotation_matrix}
+        own = {"rotation_matrix": self.rotation_matrix, "cv_errors": self.cv_errors, "n_outliers": self.n_outliers}
+        return self.spectrum.to_fields() | moments | own
 
     @classmethod
     def from_record(cls, record: SavedFields, schema: Schema) -> PCAResult:
@@ -162,11 +201,13 @@ class PCAResult:
         options, spectrum = record.options(PCAMethod), Spectrum.from_record(record, schema)
         rotation_matrix = record.array("rotation_matrix", "k k") if options.rotation else None
         record.require(rotation_matrix is None or np.linalg.slogdet(rotation_matrix)[0], "rotation_matrix")
-        return cls(options, spectrum, stats, rotation_matrix)
+        cv_errors, n_outliers = record.array("cv_errors", "*", None), record.value("n_outliers", int, None)
+        return cls(options, spectrum, stats, rotation_matrix, cv_errors, n_outliers)
 
     @property
     def centre(self) -> Centre:
-        return self.spectrum.standardization.centre
+        centre = self.spectrum.standardization.centre
+        return replace(centre, rows=centre.rows + self.n_outliers) if self.n_outliers else centre
 
     @cached_job
     def projection(self) -> Projection:
@@ -297,6 +338,11 @@ class PCAResult:
 
     def figures(self) -> dict[str, Any]:
         spectrum = self.spectrum
+        optional = {
+            "component_correlation": self.correlation if self.options.rotation else None,
+            "cv_errors": self.cv_errors,
+            "n_outliers": self.n_outliers,
+        }
         return {
             "explained_variance": self.variances,
             "explained_variance_ratio": self.shares,
@@ -304,7 +350,7 @@ class PCAResult:
             "loadings": self.loadings,
             "rank": spectrum.rank,
             "solver": spectrum.solver,
-        } | ({"component_correlation": self.correlation} if self.options.rotation else {})
+        } | {name: value for name, value in optional.items() if value is not None}
 
     def summary(self, schema: Schema) -> Summary:
         spectrum, names = self.spectrum, self.output_names(schema)
@@ -321,6 +367,12 @@ class PCAResult:
             *[f"{self.options.rotation} rotation"] * bool(self.options.rotation),
         ]
         facts = [f"{kept} ({', '.join(steps)}).", *spectrum.facts()]
+        if self.options.rule:
+            facts.append(f"The count was chosen by {_RULES[self.options.rule]}.")
+        if self.n_outliers is not None:
+            facts.append(
+                f"Robust fit: {self.n_outliers:,} outlier(s) were set aside, and these figures are of the rest."
+            )
         columns = spectrum.standardization.scaled_sum_of_squares
         if not self.options.scale and schema.width > 1 and columns.max() > _DOMINANT * spectrum.standardization.total:
             facts.append(

@@ -54,13 +54,13 @@ class Folds:
     def gather(cls, source: Source, scores: Affine | None = None) -> Folds:
         """Summarise the rows or, if a map is given, their scores."""
         width = scores.width if scores else source.schema.width
-        require_room(4 * FOLDS * width**2, f"Shrinkage on {width:,} columns", "Reduce them with PCA first.")
+        require_room(4 * FOLDS * width**2, f"Cross-validation on {width:,} columns", "Reduce them with PCA first.")
         return source.reduce(partial(cls.of, scores), FOLDS * width**2)
 
     @classmethod
     def of(cls, scores: Affine | None, block: Block) -> Folds:
         def summarise(part: Block) -> Folds:
-            places = _places(part)
+            places = fold_numbers(part)
             part = part if scores is None else _scored(scores, part)
             return cls(tuple(block_moments(part.without(places != fold), precise=True) for fold in range(FOLDS)))
 
@@ -150,7 +150,7 @@ def _keys(part: Block) -> Vector:
 
 
 @np.errstate(all="ignore")
-def _places(part: Block) -> Array:
+def fold_numbers(part: Block) -> Array:
     """Return each row's fold, from the phase of its key. Rounding almost never changes it."""
     keys = _keys(part)
     if not np.isfinite(keys).all():

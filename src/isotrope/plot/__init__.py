@@ -3,6 +3,6 @@
 from isotrope.plot.clouds import biplot, scatter
 from isotrope.plot.curves import traces
 from isotrope.plot.patterns import components, reconstruction
-from isotrope.plot.variances import scree
+from isotrope.plot.variances import cross_validation, scree
 
-__all__ = ["biplot", "components", "reconstruction", "scatter", "scree", "traces"]
+__all__ = ["biplot", "components", "cross_validation", "reconstruction", "scatter", "scree", "traces"]

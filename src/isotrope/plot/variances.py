@@ -1,4 +1,4 @@
-"""The scree plot."""
+"""How many components: the scree plot, and the curve of cross-validation."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Vector
-from isotrope.core.errors import whole_number
+from isotrope.core.errors import InputError, option, whole_number
 from isotrope.plot.canvas import axes_for, legend_above, lighten
 from isotrope.plot.colours import ACCENT, GREY, PALETTE, WARNING
 from isotrope.plot.view import View
 
 # Up to this many components get a bar each. More are one outline on a log axis, which spreads out the first.
 BARS = 40
+# The curve of cross-validation is drawn at least this far.
+_FEWEST_COUNTS = 10
 
 
 def scree(model: Any, *, n: int | None = None, ax: Any = None) -> Any:
@@ -44,6 +46,39 @@ def scree(model: Any, *, n: int | None = None, ax: Any = None) -> Any:
         _eigenvalues(ax, *(values[first] for values in against_noise), len(view.names))
     else:
         _shares(ax, view.shares()[first], view)
+    legend_above(ax)
+    return ax
+
+
+def cross_validation(model: Any, *, ax: Any = None) -> Any:
+    """Draw the held-out error against the number of components, and mark the number that was kept.
+
+    Parameters
+    ----------
+    model : a PCA that was fitted with ``n_components="cv"``
+    ax : matplotlib axes, optional
+
+    Returns
+    -------
+    matplotlib axes
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(50, 8)).cumsum(axis=1)
+    >>> ax = iso.plot.cross_validation(iso.PCA("cv").fit(X))
+    """
+    view = View.of(model)
+    if view.principal is None or (errors := view.principal.cv_errors) is None:
+        raise InputError(f"Only a PCA that was fitted with {option('n_components', 'cv')} has this curve.")
+    ax, kept = axes_for(ax, (8.0, 4.0)), len(view.names)
+    lighten(ax)
+    # The error soars as the components run out of columns, and would flatten the part that matters.
+    errors = errors[: max(3 * kept, _FEWEST_COUNTS) + 1]
+    ax.plot(errors, color=GREY, marker="o" if len(errors) <= BARS else "", markersize=4)
+    ax.axvline(kept, color=ACCENT, linestyle="--", label=f"kept ({kept:,})")
+    ax.set(xlabel="components", ylabel="mean squared error of a held-out cell")
+    ax.set_ylim(0, 1.05 * min(errors.max(), 2 * errors[0]) or None)
+    ax.locator_params("x", integer=True)
     legend_above(ax)
     return ax
 

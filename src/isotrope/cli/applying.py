@@ -49,7 +49,13 @@ def apply(**given: Any) -> None:
     model = _with_policy(saved_model(given["model"], given["exclude"], inverse), given["missing"])
     taken, written = [model.schema.labels, model.output_names][:: -1 if inverse else 1]
     named = inverse or model.schema.names is not None
-    files = open_files(given, open_columns(given["files"], options_from(ReadOptions, given), taken, named))
+    reading = replace(options_from(ReadOptions, given), flatten=model.schema.holds_images and not inverse)
+    files = open_files(given, open_columns(given["files"], reading, taken, named))
+    if not inverse and len({model.schema.full_scale, files.schema.full_scale} - {None}) > 1:
+        raise InputError(
+            f"The model was fitted on values that reach {model.schema.full_scale:,.0f}, and those in "
+            f"{files.files[0].name} reach {files.schema.full_scale:,.0f}. Convert them to the same bit depth."
+        )
     # The columns are matched already, and more loosely than a model would: in any letter case.
     model = replace(model, schema=replace(model.schema, names=None))
     function, width = model.backward(files) if inverse else model.forward(files)
@@ -61,7 +67,7 @@ def apply(**given: Any) -> None:
         function, width = concatenated((function, width), (judge, len(_OUTLIER_COLUMNS)))
         written = [*written, *_OUTLIER_COLUMNS]
         note(f"The limits are {limits.t2_limit:.6g} for T2 and {limits.q_limit:.6g} for Q.")
-    write_results(given, files, function, width, written)
+    write_results(given, model, files, function, width, written)
     note(*files.notes)
     if given["output"] != "-":
         note(f"Wrote {files.n_rows or files.estimated_rows:,} x {width:,} to {given['output']}.")

@@ -5,6 +5,7 @@ was asked for, and say what was found.
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -15,13 +16,14 @@ from isotrope.cli.inputs import check_outputs, fitting_source, open_files, optio
 from isotrope.cli.pictures import check_pictures, needs_rows, write_pictures
 from isotrope.compute.workers import ahead
 from isotrope.core.errors import InputError
+from isotrope.core.schema import Schema
 from isotrope.core.summary import Summary
 from isotrope.files.atomic import all_or_none
 from isotrope.files.dataset import Dataset
-from isotrope.files.writers import WRITERS, write_rows
+from isotrope.files.writers import WRITERS, check_medium, check_writable, write_rows
 from isotrope.methods.counts import component_counts, counts_table
 from isotrope.methods.model import Model
-from isotrope.sources.source import RowFunction
+from isotrope.sources.source import InMemory, RowFunction
 
 
 def pca() -> click.Command:
@@ -48,9 +50,11 @@ def fa() -> click.Command:
 
     def run_either(kind: type[Any], given: dict[str, Any]) -> None:
         check_missing(given["correlation"], given["missing"])
-        if given["n_obs"] is not None and (given["output"] or needs_rows(given) or given["missing"] != "error"):
+        if given["n_obs"] is not None and (
+            given["output"] or given["rebuilt"] or needs_rows(given) or given["missing"] != "error"
+        ):
             raise click.UsageError(
-                "-o, --report, --missing and plots of scores need rows, and --n-obs says that FILE is a matrix."
+                "-o, --rebuilt, --report, --missing and plots of scores need rows, and --n-obs says that FILE is a matrix."
             )
         run(kind if given["n_obs"] is None else MatrixFactorMethod, given)
 
@@ -75,9 +79,15 @@ def _command(
 
 def run(kind: type[Any], given: dict[str, Any]) -> None:
     """Fit the method whose options are of this ``kind``."""
-    outputs = [given[name] for name in ("output", "save", "loadings", "report")] + [path for _, path in given["plot"]]
+    outputs = [given[name] for name in ("output", "rebuilt", "save", "loadings", "report")] + [
+        path for _, path in given["plot"]
+    ]
     check_outputs(given, *outputs, as_json=given["as_json"])
     check_pictures(given)
+    if given["rebuilt"] == "-":
+        raise InputError("--rebuilt needs a file. Only -o writes to standard output.")
+    if given["rebuilt"]:
+        check_writable(given["rebuilt"])
     if (given["save"] or "").lower().endswith(tuple(WRITERS)):
         raise InputError(f"{given['save']} is the name of a table. -o writes the scores; name a model like model.npz.")
     with all_or_none():
@@ -89,6 +99,8 @@ def run(kind: type[Any], given: dict[str, Any]) -> None:
 def _fit_and_write(kind: type[Any], given: dict[str, Any]) -> None:
     started, output = time.perf_counter(), given["output"]
     files = open_files(given)
+    for path in filter(None, (output, given["rebuilt"])):
+        check_medium(path, files.schema)
     with fitting_source(files, given) as source:
         model = Model.fit(options_from(kind, given), source, given["missing"])
     note(*files.notes)
@@ -97,7 +109,9 @@ def _fit_and_write(kind: type[Any], given: dict[str, Any]) -> None:
 
         write_model(given["save"], Contents(model))
     if output:
-        write_results(given, files, *model.forward(files), model.output_names)
+        write_results(given, model, files, *model.forward(files), model.output_names)
+    if given["rebuilt"]:
+        _write_rebuilt(given["rebuilt"], model, files)
     seconds = time.perf_counter() - started
     if given["as_json"]:
         note(model.missing_values.note())
@@ -126,7 +140,35 @@ def _figures(model: Model[Any]) -> dict[str, Any]:
     } | model.result.figures()
 
 
-def write_results(given: dict[str, Any], files: Dataset, function: RowFunction, width: int, names: list[str]) -> None:
+def write_results(
+    given: dict[str, Any], model: Model[Any], files: Dataset, function: RowFunction, width: int, names: list[str]
+) -> None:
     """Stream a function of the rows to a file, beside their IDs and labels. Reading, work and writing overlap."""
-    blocks = ahead(files.mapped(function, width))
-    write_rows(given["output"], blocks, names, files.id_name, files.label_name, vector_column=given["vector_column"])
+    fitted, inverse = model.schema, given.get("inverse", False)
+    schema = Schema.of(width, files.dtype)
+    if inverse or (width == fitted.width and model.output_names == fitted.labels):
+        # Whitened rows are still images, but no longer in an image's units.
+        in_units = (inverse or _cleans(model)) and not given.get("l2")
+        shape = fitted.image_shape or (None if inverse else files.image_shape)
+        schema = replace(schema, image_shape=shape, full_scale=fitted.full_scale if in_units else None)
+    write_rows(
+        given["output"],
+        ahead(files.mapped(function, width)),
+        names,
+        files.id_name,
+        files.label_name,
+        vector_column=given["vector_column"],
+        schema=replace(schema, sample_rate=files.schema.sample_rate or fitted.sample_rate),
+    )
+
+
+def _write_rebuilt(path: str, model: Model[Any], files: Dataset) -> None:
+    blocks = files.mapped(*model.forward(files))
+    if not _cleans(model):
+        blocks = (replace(block, values=model.inverse_transform(InMemory.of(block.values))) for block in blocks)
+    write_rows(path, ahead(blocks), files.schema.labels, files.id_name, files.label_name, schema=files.schema)
+
+
+def _cleans(model: Model[Any]) -> bool:
+    """Say whether a model gives the rows themselves, less some sources, in place of scores."""
+    return getattr(model.result.options, "exclude", None) is not None

@@ -98,7 +98,7 @@ def choice(name: str, *choices: str, help: str | None = None) -> Decorator:
 
 
 def writing(required: bool) -> Decorator:
-    formats = "Write the scores: .csv, .tsv, .xlsx, .npy, .parquet, or - for CSV."
+    formats = "Write the scores: .csv, .tsv, .xlsx, .npy, .parquet, .png, .jpg, .wav, FOLDER/, or - for CSV."
     return _together(
         click.option("-o", "--output", metavar="FILE", required=required, help=formats),
         click.option("--vector-column", metavar="NAME", help="In Parquet, write them as one column of lists."),
@@ -133,9 +133,11 @@ reading = _together(
     click.option("--drop", multiple=True, callback=_names, metavar="A,B", help="Leave these columns out."),
     click.option("--id", metavar="COLUMN", help="The column that names each row."),
     click.option("--label", metavar="COLUMN", help="The column that groups the rows."),
-    click.option("--labels", metavar="FILE", help="A file with a label for each row."),
+    click.option("--labels", metavar="FILE", help="A sample sheet to take --label from, or a label for each row."),
     click.option("--column", metavar="COLUMN", help="The Parquet column whose lists are the rows."),
     click.option("--sheet", help="The workbook's sheet."),
+    click.option("--array", metavar="NAME", help="The array in an HDF5, Zarr or .mat file."),
+    click.option("--transpose", is_flag=True, help="The variables are in rows, as genes or channels often are."),
     click.option("--separator", metavar="MARK", help='What parts the cells: a mark, "tab" or "space".'),
     click.option("--decimal", metavar="MARK", help='The decimal mark, "." or ",".'),
     click.option("--encoding", help="The text encoding."),
@@ -148,6 +150,7 @@ fitting = _together(
     scheduler,
     missing,
     writing(required=False),
+    click.option("--rebuilt", metavar="FILE", help="Write the rows as rebuilt from their scores, in any format of -o."),
     click.option("--save", metavar="MODEL", help="Write the model, for `isotrope apply` and `iso.load`."),
     click.option("--loadings", metavar="FILE", help="Write every column's loadings, in any format that -o takes."),
     click.option(

@@ -49,6 +49,10 @@ class Schema:
     names : tuple or None
     image_shape : tuple or None
         The shape of a row before it was flattened.
+    full_scale : float or None
+        The value of white, if the rows are pixels, or of the loudest sample, if they are sound.
+    sample_rate : int or None
+        The rows in a second, if they are sound.
     """
 
     width: int
@@ -56,6 +60,8 @@ class Schema:
     roundoff: float | Vector
     names: tuple[Name, ...] | None = None
     image_shape: tuple[int, ...] | None = None
+    full_scale: float | None = None
+    sample_rate: int | None = None
 
     @classmethod
     def of(cls, width: int, stored: DType, names: tuple[Name, ...] | None = None) -> Schema:
@@ -68,6 +74,8 @@ class Schema:
             "roundoff": self.roundoff,
             "feature_names": self.names,
             "image_shape": self.image_shape,
+            "full_scale": self.full_scale,
+            "sample_rate": self.sample_rate,
         }
 
     @classmethod
@@ -79,7 +87,16 @@ class Schema:
         record.require(
             image is None or (0 < len(image) <= 64 and min(image) > 0 and math.prod(image) == width), "image_shape"
         )
-        return cls(width, dtype, record.number_or_vector("roundoff"), names, image)
+        full_scale, rate = record.value("full_scale", float, None), record.value("sample_rate", int, None)
+        record.require(full_scale is None or 0 < full_scale < math.inf, "full_scale")
+        record.require(rate is None or 0 < rate < 2**31, "sample_rate")
+        return cls(width, dtype, record.number_or_vector("roundoff"), names, image, full_scale, rate)
+
+    @property
+    def holds_images(self) -> bool:
+        """Whether each row has a shape, and is more than one line of a picture's pixels."""
+        shape = self.image_shape
+        return shape is not None and not (1 in shape[:2] and shape[2:] in ((), (3,)))
 
     @property
     def labels(self) -> list[str]:

@@ -7,6 +7,7 @@ import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from tokenize import TokenError
 
 import numpy as np
@@ -14,11 +15,10 @@ from numpy.lib import format as npy
 
 from isotrope.core.arrays import Array, DType
 from isotrope.core.errors import InputError
-from isotrope.files.columns import select
+from isotrope.files.arrays import StoredArray, check_shape
 from isotrope.files.options import ReadOptions
-from isotrope.files.reader import MAX_ARRAY_COLUMNS, Notes, check_columns, rows_per_chunk
+from isotrope.files.reader import rows_per_chunk
 from isotrope.files.stored import Stored
-from isotrope.sources.block import Block
 
 # Binary rows need no parser's scratch space, so chunks can be larger, and fewer d x d summaries need merging.
 _CHUNKS_JOINED = 3
@@ -41,8 +41,7 @@ class RawArray:
 
     def __post_init__(self) -> None:
         name = self.file.name
-        if not self.shape or min(self.shape) < 0 or self.width == 0:
-            raise InputError(f"{name} holds no rows of numbers: its shape is {self.shape}.")
+        check_shape(self.file, self.shape)
         promised = math.prod(self.shape) * self.dtype.itemsize
         if (held := self._size(self.offset + promised) - self.offset) != promised:
             fault = "is truncated, or its header is wrong" if held < promised else "holds more than its header says"
@@ -50,11 +49,14 @@ class RawArray:
             raise InputError(
                 f"{name} {fault}: the header promises {size} values ({promised:,} bytes), and {held:,} bytes follow."
             )
-        check_columns(name, self.width, MAX_ARRAY_COLUMNS)
 
     @property
     def width(self) -> int:
         return math.prod(self.shape[1:])
+
+    def described(self) -> StoredArray:
+        size = _CHUNKS_JOINED * rows_per_chunk(self.width, self.dtype.itemsize)
+        return StoredArray(self.file, self.shape, self.dtype, partial(self.blocks, size=size))
 
     def blocks(self, start: int, size: int) -> Iterator[Array]:
         """Yield flattened rows from ``start`` on. They are copied, since a mapped file that shrinks raises SIGBUS."""
@@ -94,42 +96,8 @@ class RawArray:
             return stream.seek(0, io.SEEK_END)
 
 
-class ArrayReader:
-    """The rows of a raw array. A vector is one column, and images are flattened."""
-
-    def __init__(self, array: RawArray, options: ReadOptions) -> None:
-        name = array.file.name
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{name} holds values of type {array.dtype}; only real numbers can be analysed.")
-        self._array = array
-        self.selection = select(name, None, array.width, options)
-        self._all = self.selection.values == range(array.width)
-        self.dtype = array.dtype.newbyteorder("=")
-        self.estimated_rows = array.shape[0]
-        self.n_rows: int | None = array.shape[0]
-        self.image_shape = array.shape[1:] if len(array.shape) > 2 and self._all else None
-        self.notes = Notes()
-
-    def chunks(self, start: int = 0) -> Iterator[Block]:
-        chosen = self.selection
-        for block in self._array.blocks(start, _CHUNKS_JOINED * rows_per_chunk(chosen.width, self.dtype.itemsize)):
-            ids, labels = (None if at is None else as_text(block[:, at]) for at in (chosen.id, chosen.label))
-            values = block if self._all else block[:, chosen.values]
-            yield Block(values, range(start + 1, start + 1 + len(block)), ids, labels, self._array.file.name)
-            start += len(block)
-
-
-def as_text(vector: Array) -> list[str]:
-    """Spell IDs or labels. Those kept among floating-point measurements are usually whole, and lose their ".0"."""
-    if vector.dtype.kind == "f":
-        return [str(value).removesuffix(".0") for value in vector]
-    if vector.dtype.kind == "S":
-        return [value.decode(errors="replace") for value in vector.tolist()]
-    return list(map(str, vector.tolist()))
-
-
-def is_npy(file: Stored) -> bool:
-    return file.magic.startswith(npy.MAGIC_PREFIX)
+def open_npy(file: Stored, options: ReadOptions) -> StoredArray:
+    return npy_array(file).described()
 
 
 def npy_array(file: Stored) -> RawArray:

@@ -28,9 +28,12 @@ class Cluster(Source):
         self.planner = files.planner
         self.n_rows, self.estimated_rows, self.rereading = files.n_rows, files.estimated_rows, files.rereading
         # Every file must give the columns that the first one chose.
-        options = replace(options, labels=None, columns=files.names or options.columns)
+        options = replace(options, columns=files.names or options.columns, flatten=len(paths) > 1)
+        options = options if options.labels is None else replace(options, labels=None, label=None)
         self.parts = [
-            (str(Path(path).resolve()), replace(options, rows=rows)) for path in paths for rows in _runs(path)
+            (str(Path(path).resolve()), replace(options, rows=rows))
+            for path in paths
+            for rows in ([slice(None)] if options.transpose else _runs(path))
         ]
 
     def read(self) -> Iterator[Block]:

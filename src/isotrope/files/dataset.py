@@ -8,22 +8,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
+from isotrope.compute.plan import Costs
 from isotrope.compute.workers import ahead
 from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.errors import InputError, option
 from isotrope.core.schema import Schema, listed
-from isotrope.files.binary import ArrayReader, as_text, is_npy, npy_array
+from isotrope.files.arrays import ArrayReader, as_text, sparse_block
 from isotrope.files.columns import Selection, folded
-from isotrope.files.idx import idx_array, is_idx
-from isotrope.files.labels import read_labels
+from isotrope.files.formats import open_identified, open_reader
+from isotrope.files.labels import LabelList, SampleSheet, read_labels
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import Notes, Reader, huge_columns, rounding_note
 from isotrope.files.stored import Stored
+from isotrope.files.transposed import open_transposed
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
+from isotrope.sources.sparse import SparseBlock
 
 # Wraps each pass over the blocks, given about how many rows they hold, to show progress.
 Watch = Callable[[Iterator[Block], int], Iterable[Block]]
@@ -42,25 +46,32 @@ def open_dataset(
     files = [Stored(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
     if not files:
         raise InputError("Name at least one file to read.")
-    readers = [_open(files[0], options)]
+    options = replace(options, flatten=options.flatten or len(files) > 1)
+    labels = None if options.labels is None else read_labels(options.labels, options)
+    options = options if labels is None else replace(options, label=None)  # It names a column of the sample sheet.
+    read = open_transposed if options.transpose else open_identified if isinstance(labels, SampleSheet) else open_reader
+    readers = [read(files[0], options)]
     first = readers[0].selection
     # The first file decides what is a measurement, so that a column cannot be set aside in some files only.
-    alike = (
-        options if isinstance(first.values, range) else replace(options, columns=tuple(map(first.name, first.values)))
-    )
+    unnamed = first.header is None and isinstance(first.values, range)
+    alike = options if unnamed else replace(options, columns=tuple(map(first.name, first.values)))
     for file in files[1:]:
-        readers.append(_open(file, alike))
+        readers.append(read(file, alike))
         if fault := _disagreement(first, readers[-1].selection, chosen=bool(options.columns)):
             raise InputError(f"The columns of {file.name} differ from those of {files[0].name}: {fault}.")
         _check_units(files[0].name, first, file.name, readers[-1].selection)
-        if first.empty and (filled := _filled_among(first.empty, _open(file, options).selection)):
+        if first.empty and (filled := _filled_among(first.empty, read(file, options).selection)):
             raise InputError(
                 f"{file.name} has numbers in {listed(filled)}, and {files[0].name} has none. "
                 f"Choose with {option('columns')} or {option('drop')}."
             )
-        if len({reader.image_shape for reader in (readers[0], readers[-1])} - {None}) > 1:
-            raise InputError(f"The images in {file.name} differ in shape from those in {files[0].name}.")
-    return Dataset(files, readers, options)
+        for name, value in _medium(readers[-1]).items():
+            if len({value, _medium(readers[0]).get(name)} - {None}) > 1:
+                raise InputError(
+                    f"The {name.replace('_', ' ')} is {_medium(readers[0])[name]} in {files[0].name}, "
+                    f"and {value} in {file.name}. Convert the files to one."
+                )
+    return Dataset(files, readers, options, labels)
 
 
 class Dataset(Source):
@@ -72,7 +83,13 @@ class Dataset(Source):
     _watch: Watch | None = None
     _kept: list[Block] | None = None
 
-    def __init__(self, files: Sequence[Stored], readers: Sequence[Reader], options: ReadOptions) -> None:
+    def __init__(
+        self,
+        files: Sequence[Stored],
+        readers: Sequence[Reader],
+        options: ReadOptions,
+        labels: LabelList | SampleSheet | None = None,
+    ) -> None:
         self.files, self._readers = files, readers
         chosen = readers[0].selection
         self.names = tuple(map(chosen.name, chosen.values)) if chosen.header else None
@@ -81,7 +98,8 @@ class Dataset(Source):
         self.image_shape = readers[0].image_shape
         self.id_name, self.label_name = chosen.id_name, chosen.label_name
 
-        self.schema = replace(Schema.of(self.n_columns, self.dtype, self.names), image_shape=self.image_shape)
+        self.schema = replace(Schema.of(self.n_columns, self.dtype, self.names), **_medium(readers[0]))
+        self._sparse = next((r.array.sparse for r in readers if isinstance(r, ArrayReader) and r.array.sparse), None)
 
         rows = options.rows
         must_count = options.labels is not None or min(rows.start or 0, rows.stop or 0) < 0
@@ -96,9 +114,11 @@ class Dataset(Source):
 
         self._labels: Array | None = None
         self._notes = Notes(*chosen.notes)
-        if options.labels is not None and total is not None:
-            self._labels = read_labels(options.labels, total, options.encoding, self._notes)
-            self.label_name = "label"
+        if isinstance(labels, SampleSheet):
+            ids = [name for reader in readers for chunk in reader.chunks() for name in chunk.ids or ()]
+            self.label_name, self._labels = labels.joined(ids if len(ids) == total else None, self.id_name, self._notes)
+        elif labels is not None and total is not None:
+            self.label_name, self._labels = "label", labels.in_order(total, self._notes)
 
     @property
     def notes(self) -> list[str]:
@@ -110,11 +130,16 @@ class Dataset(Source):
             return self
         opened = copy.copy(self)
         opened._watch = watch
-        if self.estimated_rows * self.n_columns * self.dtype.itemsize <= _KEPT_BYTES:
+        row_bytes = self._sparse.row_bytes if self._sparse else self.n_columns * self.dtype.itemsize
+        if self.estimated_rows * row_bytes <= _KEPT_BYTES:
             opened._kept = list(opened.read())
         else:
             opened.rereading = _TEXT_COST if self.n_rows is None else _BINARY_COST
         return opened
+
+    def costs(self) -> Costs:
+        costs = self._sparse.costs() if self._sparse else Costs()
+        return costs._replace(rereading=self.rereading * costs.density)
 
     def read(self) -> Iterator[Block]:
         if self._kept is not None:
@@ -141,12 +166,19 @@ class Dataset(Source):
                 wanted, seen = wanted[len(here) :], seen + len(chunk)
                 # A pass that wants the last row runs to the end, where a gzipped file is verified.
                 if not wanted and seen != self._counted_rows:
+                    for file in self.files:
+                        file.check_unchanged()
                     return
         if wanted == self._rows:
             raise _no_rows(seen)
 
     def _finished(self, chunk: Block, rows: range) -> Block:
         labels = chunk.labels if self._labels is None else as_text(self._labels[rows.start : rows.stop : rows.step])
+        if self._sparse:  # Blocks that are stacked must all be of one kind.
+            from scipy.sparse import csr_array
+
+            stored = chunk.values.stored() if isinstance(chunk, SparseBlock) else chunk.values
+            return sparse_block(replace(chunk, labels=labels), csr_array(stored, dtype=self.dtype))
         values = chunk.values.astype(self.dtype, copy=False)
         if chunk.values.dtype.kind in "iu" and self.dtype == FLOAT64:
             for at in huge_columns(values):
@@ -154,28 +186,11 @@ class Dataset(Source):
         return replace(chunk, values=values, labels=labels)
 
 
-def _open(file: Stored, options: ReadOptions) -> Reader:
-    """Tell the format by the first bytes, which a pipe has too."""
-    is_parquet, is_workbook = file.magic.startswith(b"PAR1"), file.magic.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0"))
-    for name, applies, kind in (("column", is_parquet, "a Parquet file"), ("sheet", is_workbook, "a workbook")):
-        if getattr(options, name) is not None and not applies:
-            instead = f" To choose columns, use {option('columns')}." * (name == "column")
-            raise InputError(f"{option(name)} needs {kind}, and {file.name} is not one.{instead}")
-    if is_idx(file):
-        return ArrayReader(idx_array(file), options)
-    if is_npy(file):
-        return ArrayReader(npy_array(file), options)
-    if is_parquet:
-        from isotrope.files.parquet import ParquetReader
-
-        return ParquetReader(file, options)
-    if is_workbook:
-        from isotrope.files.tables.workbook import read_workbook
-
-        return read_workbook(file, options)
-    from isotrope.files.tables.text import read_text
-
-    return read_text(file, options)
+def _medium(reader: Reader) -> dict[str, Any]:
+    """Return the fields of a `Schema` that say how rows make images or sound."""
+    if not isinstance(reader, ArrayReader):
+        return {"image_shape": reader.image_shape}
+    return {"image_shape": reader.image_shape, "full_scale": reader.full_scale, "sample_rate": reader.array.sample_rate}
 
 
 def _disagreement(first: Selection, other: Selection, chosen: bool) -> str | None:

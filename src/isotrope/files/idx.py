@@ -9,7 +9,9 @@ import numpy as np
 
 from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError
+from isotrope.files.arrays import StoredArray
 from isotrope.files.binary import RawArray
+from isotrope.files.options import ReadOptions
 from isotrope.files.stored import Stored
 
 TYPES = {
@@ -24,12 +26,12 @@ TYPES = {
 MAX_AXES = 8
 
 
-def is_idx(file: Stored) -> bool:
-    return file.magic[:3] in TYPES
+def open_idx(file: Stored, options: ReadOptions) -> StoredArray:
+    return idx_array(file).described()
 
 
 def idx_array(file: Stored) -> RawArray:
-    if not is_idx(file):
+    if file.magic[:3] not in TYPES:
         raise InputError(f"{file.name} is not an IDX file.")
     with file.open() as stream:
         axes = int.from_bytes(stream.read(4)[3:])

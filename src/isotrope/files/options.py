@@ -21,10 +21,16 @@ class ReadOptions:
     id: str | None = None
     label: str | None = None
     labels: str | PathLike[str] | None = None
-    """An IDX, .npy or one-column text file with a label for each row of the input, before ``rows`` is applied."""
+    """A sample sheet, whose column ``label`` is joined by ID. Or a file with only a label for each row of the input."""
     column: str | None = None
     """The Parquet column whose lists are the rows."""
     sheet: str | None = None
+    array: str | None = None
+    """The array's name, in an HDF5, Zarr or .mat file that has several."""
+    transpose: bool = False
+    """Whether each file has its variables in rows."""
+    flatten: bool = False
+    """Whether an image file is one row, as it is among several, and not a matrix."""
     rows: slice = field(default_factory=lambda: slice(None))
     """A range over the data rows of all the files together, counted from 0."""
     separator: str | None = None
@@ -34,8 +40,6 @@ class ReadOptions:
     header: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.label is not None and self.labels is not None:
-            raise InputError(f"Pass either {option('label')} or {option('labels')}, not both.")
         if self.rows.step is not None and self.rows.step < 1:
             raise InputError(f"The step of {option('rows')} must be at least 1; got {self.rows.step}.")
         if self.decimal not in (None, ".", ","):

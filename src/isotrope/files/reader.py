@@ -28,6 +28,14 @@ MAX_SHEET_CELLS = 10_000_000
 MAX_SHEET_COLUMNS = 16_384
 # The XML of a sheet with that many cells, once unpacked.
 MAX_WORKBOOK_BYTES = 512 * 2**20
+# What cannot be streamed is copied once or twice on its way, and should still fit in a laptop.
+MAX_HELD_BYTES = 2**30
+# The library gives each cell of an SPSS or Stata file as a Python object, of some 40 bytes.
+MAX_SURVEY_CELLS = 50_000_000
+# A little more than a camera's largest photographs, and under the size at which Pillow warns.
+MAX_PIXELS = 2**26
+# Real data does not pack this well in HDF5 or Zarr, where chunks that were never written take no room.
+MAX_PACKING_RATIO = 10_000
 
 
 class Reader(Protocol):

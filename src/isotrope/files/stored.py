@@ -1,9 +1,10 @@
-"""The bytes of one input, which can be read again and again whether it is a file, gzipped or a pipe."""
+"""The bytes of one input, which can be read again and again whether it is a file, gzipped, a pipe or a folder."""
 
 from __future__ import annotations
 
 import gzip
 import io
+import os
 import shutil
 import sys
 import tempfile
@@ -16,6 +17,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from isotrope.core.errors import InputError
+from isotrope.files.atomic import TEMPORARY
+
+# Enough to hold any format's signature, and to tell text from other bytes.
+_MAGIC_BYTES = 4096
+
+
+def damaged(name: str, kind: str, why: object) -> InputError:
+    reason = str(why).strip().partition("\n")[0][:200]
+    return InputError(f"{name} is truncated or damaged: it cannot be read as {kind} ({reason}).")
 
 
 class Stored:
@@ -30,6 +40,11 @@ class Stored:
         self.path = Path(path).absolute()
         if piped and sys.stdin is None:
             raise InputError("Cannot read standard input: it is closed. Name a file, or pipe the rows in.")
+        self.is_folder = not piped and self.path.is_dir()
+        if self.is_folder:
+            self.gzipped, self.magic, self._suffixes = False, b"", ("",)
+            self.watch_only(self._suffixes)
+            return
         with self._explained():
             if piped:
                 self._spool(sys.stdin.buffer)
@@ -41,7 +56,7 @@ class Stored:
             with self.path.open("rb") as stream:
                 self.gzipped = stream.read(2) == b"\x1f\x8b"
         with self.open() as content:
-            self.magic = content.read(8)
+            self.magic = content.read(_MAGIC_BYTES)
         if not self.magic:
             raise InputError(f"{self.name} is empty.")
 
@@ -65,6 +80,46 @@ class Stored:
             raise
         self.check_unchanged()
 
+    @contextmanager
+    def parsed_as(self, kind: str) -> Iterator[None]:
+        """Put a library's error, of whatever type, down to the file."""
+        try:
+            yield
+        except InputError as error:
+            if error.__cause__ is None:
+                raise
+            raise damaged(self.name, kind, error.__cause__) from None
+        except Exception as error:
+            raise damaged(self.name, kind, error) from None
+
+    def members(self) -> list[str]:
+        """Return the files in a folder and in those below it, as paths from it."""
+        found, seen = [], set()
+        with self._explained():
+            for parent, folders, names in os.walk(self.path, onerror=_raise, followlinks=True):
+                seen.add(os.path.realpath(parent))
+                # A link back to a folder that has been seen would never end, and our own outputs are no change.
+                folders[:] = sorted(
+                    name
+                    for name in folders
+                    if not name.startswith(TEMPORARY) and os.path.realpath(Path(parent, name)) not in seen
+                )
+                start = "".join(f"{part}/" for part in Path(parent).relative_to(self.path).parts)
+                found += [start + name for name in sorted(names) if not name.startswith(TEMPORARY)]
+        return found
+
+    def watch_only(self, suffixes: tuple[str, ...]) -> None:
+        """Take a folder's version from the files that end so. A log beside them may then grow."""
+        self._suffixes = suffixes
+        with self._explained():
+            self._version = self._version_now()
+        self.size = self._version[0]
+
+    def check_block(self) -> None:
+        """Check a file after each block. A folder takes too long, so it is checked at the ends of a pass."""
+        if not self.is_folder:
+            self.check_unchanged()
+
     def check_unchanged(self) -> None:
         with self._explained():
             try:
@@ -76,9 +131,11 @@ class Stored:
                 f"{self.name} {fault} while it was being read. Start again once nothing else is using it."
             ) from None
 
-    def _version_now(self) -> tuple[int, int, int]:
-        status = self.path.stat()
-        return status.st_size, status.st_mtime_ns, status.st_ino
+    def _version_now(self) -> tuple[int, int]:
+        names = [name for name in self.members() if name.lower().endswith(self._suffixes)] if self.is_folder else [""]
+        statuses = ((self.path / name).stat() for name in names)
+        versions = tuple((status.st_size, status.st_mtime_ns, status.st_ino) for status in statuses)
+        return sum(size for size, _, _ in versions), hash((versions, *names))
 
     def stated_size(self) -> int:
         """Return the size of the content without reading it. Gzip states it modulo 2**32, for its last member."""
@@ -103,3 +160,7 @@ class Stored:
             raise InputError(f"{self.name} is truncated or damaged: it cannot be unpacked ({error}).") from None
         except OSError as error:
             raise InputError(f"Cannot read {self.name}: {error.strerror or error}.") from None
+
+
+def _raise(error: OSError) -> None:
+    raise error

@@ -1,4 +1,4 @@
-"""Streaming rows to .npy, CSV, TSV, Parquet or a workbook."""
+"""Streaming rows to .npy, CSV, TSV, Parquet or a workbook, and writing them as images or sound."""
 
 from __future__ import annotations
 
@@ -18,9 +18,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from isotrope.compute import threads
-from isotrope.core.arrays import Array, result_dtype
+from isotrope.core.arrays import FLOAT64, Array, result_dtype
 from isotrope.core.errors import InputError, option
-from isotrope.files.atomic import atomic, check_folder
+from isotrope.core.schema import Schema
+from isotrope.files.arrays import check_held
+from isotrope.files.atomic import atomic, check_folder, names_folder
 from isotrope.files.binary import npy_header
 from isotrope.files.columns import distinct_names
 from isotrope.sources.block import Block
@@ -44,8 +46,11 @@ def check_writable(path: str | PathLike[str], vector_column: str | None = None) 
         if sys.stdout is None:
             raise InputError("Cannot write to standard output: it is closed. Redirect it to a file.")
         return
-    if Path(path).suffix.lower() not in WRITERS:
-        raise InputError(f"Cannot tell which format to write to {path}. End its name with {', '.join(WRITERS)}.")
+    if Path(path).suffix.lower() not in SUFFIXES and not names_folder(path):
+        raise InputError(
+            f"Cannot tell which format to write to {path}. "
+            f"End its name with {', '.join(SUFFIXES)}, or with / for a folder of images or tracks."
+        )
     check_folder(path)
 
 
@@ -57,13 +62,17 @@ def write_rows(
     label_name: str | None = None,
     *,
     vector_column: str | None = None,
+    schema: Schema | None = None,
 ) -> int:
     """Write chunks atomically, or as CSV to standard output for ``"-"``, and return the number of rows.
 
     IDs and labels come first, where they are given a name. A .npy file holds the numbers alone. In Parquet,
-    ``vector_column`` names one column of fixed-size lists to hold them all.
+    ``vector_column`` names one column of fixed-size lists to hold them all. ``schema`` says how the rows make images or
+    sound.
     """
     check_writable(path, vector_column)
+    if names_folder(path) or Path(path).suffix.lower() in _MEDIA:
+        return _write_media(path, chunks, names, schema or Schema.of(len(names), FLOAT64))
     text_names = [name for name in (id_name, label_name) if name is not None]
     header = distinct_names([*text_names, *(names if vector_column is None else [vector_column])])
     count = 0
@@ -90,6 +99,40 @@ def write_rows(
             write = WRITERS[temporary.suffix.lower()] if vector_column is None else partial(_write_parquet, lists=True)
             write(stream, header, uniform)
     return count
+
+
+def check_medium(path: str | PathLike[str], schema: Schema) -> None:
+    """Refuse images or sound as the output for rows that are neither."""
+    if names_folder(path) and not (schema.holds_images or schema.sample_rate):
+        raise InputError(
+            f"Cannot write {path}: a folder takes rows that are images or sound, and these are not. "
+            f"{option('rebuilt')} and apply {option('inverse')} turn scores back into images."
+        )
+    if not names_folder(path) and Path(path).suffix.lower() == ".wav" and not schema.sample_rate:
+        raise InputError(f"Cannot write {path}: the rows did not come from a WAV file, so they have no sample rate.")
+
+
+def _write_media(path: str | PathLike[str], chunks: Iterable[Block], names: Sequence[str], schema: Schema) -> int:
+    from isotrope.files import images, sound
+
+    check_medium(path, schema)
+    with atomic(path) as temporary:
+        if temporary.is_dir() and schema.holds_images:
+            return images.write_images(temporary, chunks, schema)
+        # The level, or the contrast, depends on all the rows.
+        parts, size = [np.empty((0, len(names)), np.float32)], 0
+        for chunk in chunks:
+            check_held(str(path), size := size + chunk.values.nbytes, "Write .npy instead.")
+            parts.append(chunk.values)
+        values, suffix = np.concatenate(parts), temporary.suffix.lower()
+        del parts
+        if temporary.is_dir():
+            sound.write_tracks(temporary, names, values, schema)
+        elif suffix == ".wav":
+            sound.write_wav(temporary, values, schema)
+        else:
+            images.write_picture(temporary, values, schema)
+    return len(values)
 
 
 def _write_npy(stream: BinaryIO, header: Sequence[str], parts: Iterator[Part]) -> None:
@@ -204,3 +247,5 @@ WRITERS: dict[str, Callable[[BinaryIO, Sequence[str], Iterator[Part]], None]] = 
     ".parquet": _write_parquet,
     ".xlsx": _write_workbook,
 }
+_MEDIA = (".png", ".jpg", ".jpeg", ".wav")
+SUFFIXES = (*WRITERS, *_MEDIA)

@@ -25,7 +25,8 @@ def shape_of(given: Any, *layouts: Schema) -> Shape | None:
     """Return the shape of a row as an image, if the caller or a file gave one. A square width alone is no sign."""
     width = layouts[0].width
     if given is None:
-        return next((shape for schema in layouts if (shape := schema.image_shape) and _is_image(shape)), None)
+        shapes = (schema.image_shape for schema in layouts if schema.holds_images)
+        return next((shape for shape in shapes if shape and _is_image(shape)), None)
     shape = (math.isqrt(width),) * 2 if isinstance(given, str) and given == "square" else given
     whole = np.iterable(shape) and all(is_number(side, Integral) and side > 0 for side in shape)
     if not (whole and _is_image(shape) and math.prod(shape) == width):

@@ -32,22 +32,28 @@ LONGEST_TAG = 512
 SHOWN_PLACES = 9
 
 
-def read_workbook(file: Stored, options: ReadOptions) -> HeldReader:
+def sheet_records(file: Stored, wanted: str | None) -> tuple[list[Record], set[int], str, list[str]]:
+    """Return a sheet's records, the columns in which it has fractions, its name, and the names of all the sheets."""
     with file.watched():
         _check_size(file)
         content = file.path.read_bytes()
     try:
         book = fastexcel.read_excel(content)
-        sheets = [_named(file, book.sheet_names, options.sheet)] if options.sheet is not None else book.sheet_names
+        sheets = [_named(file, book.sheet_names, wanted)] if wanted is not None else book.sheet_names
         for sheet in sheets:
-            records, fractional = _load(content, sheet, hidden_too=options.sheet is not None)
+            records, fractional = _load(content, sheet, hidden_too=wanted is not None)
             if any(map(Record.is_filled, records)):
                 break
         else:
             raise InputError(f"{file.name} has no rows of data in {listed(sheets)}.")
     except fastexcel.FastExcelError as error:
         raise _unreadable(file, str(error).splitlines()[0]) from None
-    several = len(book.sheet_names) > 1
+    return records, fractional, sheet, book.sheet_names
+
+
+def read_workbook(file: Stored, options: ReadOptions) -> HeldReader:
+    records, fractional, sheet, sheets = sheet_records(file, options.sheet)
+    several = len(sheets) > 1
     table = Table(f'{file.name} (sheet "{sheet}")' if several else file.name, "row", records, options)
     reader = HeldReader(table, records)
     if table.decimal == "," and (mixed := fractional.intersection(table.selection.values)):

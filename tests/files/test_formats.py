@@ -93,7 +93,7 @@ def test_netcdf_packing_is_undone(read, tmp_path):
     assert_array_equal(read(tmp_path / "a.nc").values, [[11, np.nan], [12, 13]])
 
 
-@pytest.mark.filterwarnings("ignore:::anndata", "ignore:::zarr")
+@pytest.mark.filterwarnings("ignore:::anndata", "ignore:::zarr", "ignore:.*infer_string")
 @pytest.mark.parametrize("layout", [np.array, scipy.sparse.csr_matrix, scipy.sparse.csc_matrix])
 @pytest.mark.parametrize("writer", ["write_h5ad", "write_zarr"])
 def test_anndata(writer, layout, read, tmp_path):
@@ -169,8 +169,8 @@ def test_a_damaged_mat_file_harms_nothing(at, patch, message, read, tmp_path):
 
 def test_a_survey_that_declares_too_many_rows(read, tmp_path):
     SURVEYS["spss"](path := tmp_path / "a.sav")
-    content = path.read_bytes().replace(struct.pack("<qq", 1, 4), struct.pack("<qq", 1, 2**30))
-    path.write_bytes(content[:80] + struct.pack("<i", 2**30) + content[84:])
+    content = path.read_bytes().replace(struct.pack("<qq", 1, 4), struct.pack("<qq", 1, 2**26))
+    path.write_bytes(content[:80] + struct.pack("<i", 2**26) + content[84:])
     with pytest.raises(InputError, match="limit of 50,000,000"):
         read(path)
 

@@ -300,11 +300,6 @@ def test_an_unnamed_column_is_analysed(read, saved):
     assert read(saved("a,b,\n1,2,3\n4,5,9\n")).names == ("a", "b", "column 3")
 
 
-def test_another_binary_format_is_named_as_such(read, saved):
-    with pytest.raises(InputError, match="is not text, IDX"):
-        read(saved(b"\x89HDF\r\n\x1a\n" + np.arange(500.0).tobytes()))
-
-
 @pytest.mark.parametrize("last", ["SD,3,1", "# 5,3,1", "E,1,2"])
 def test_a_last_row_that_only_resembles_a_foot_is_kept(last, read, saved):
     rows = "k,a,b\nA,2,1\nB,-1,3\nC,1,-2\nD,-1,0\n"

@@ -54,7 +54,7 @@ def fa() -> click.Command:
             given["output"] or given["rebuilt"] or needs_rows(given) or given["missing"] != "error"
         ):
             raise click.UsageError(
-                "-o, --rebuilt, --report, --missing and plots of scores need rows, and --n-obs says that FILE is a matrix."
+                "-o, --rebuilt, --report, --missing and plots of scores need rows, but --n-obs makes FILE a matrix."
             )
         run(kind if given["n_obs"] is None else MatrixFactorMethod, given)
 

@@ -24,7 +24,7 @@ from isotrope.files.reader import (
     rounding_note,
     rows_per_chunk,
 )
-from isotrope.files.stored import Stored
+from isotrope.files.stored import Stored, damaged
 from isotrope.sources.block import Block
 
 # Enough rows to tell a row number from a measurement.
@@ -38,8 +38,6 @@ FEWEST_ROWS = 512
 class ParquetReader:
     def __init__(self, file: Stored, options: ReadOptions) -> None:
         self._file = file
-        if file.gzipped:
-            raise InputError(f"{file.name} is a Parquet file inside a gzip file. Unpack it first.")
         with self._reading():
             self._metadata = pyarrow.parquet.read_metadata(file.path)
             self._schema = schema = self._metadata.schema.to_arrow_schema()
@@ -191,9 +189,7 @@ class ParquetReader:
         return None
 
     def _damaged(self, error: Exception | str) -> InputError:
-        return InputError(
-            f"{self._file.name} is truncated or damaged: it cannot be read as Parquet ({str(error).strip()})."
-        )
+        return damaged(self._file.name, "Parquet", error)
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 
 from isotrope.compute.workers import ahead
 from isotrope.core.arrays import FLOAT64
-from isotrope.core.errors import InputError, option
+from isotrope.core.errors import option
 from isotrope.files.lines import HEAD_BYTES, LINE_END, Lines, count_lines, decode
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import MAX_LINE_BYTES, Reader
@@ -21,9 +21,6 @@ from isotrope.sources.block import Block
 
 # The fewest lines that show the layout of a wide file.
 HEAD_LINES = 24
-# A tenth of random bytes are control characters, and next to none of text; its start is enough to tell.
-BINARY_SHARE = 0.05
-SNIFFED = 4096
 # Gzip packs numeric text about this much, which serves for a progress bar when it states no more.
 USUAL_GZIP_RATIO = 2
 
@@ -32,8 +29,6 @@ def read_text(file: Stored, options: ReadOptions) -> Reader:
     lines = Lines(file, options.encoding)
     head, complete = _head(lines)
     text = decode(head)
-    if sum(sign < " " and not sign.isspace() for sign in text[:SNIFFED]) > BINARY_SHARE * len(text[:SNIFFED]):
-        raise InputError(f"{file.name} is not text, IDX, .npy, Parquet or an .xlsx workbook.")
     separator = options.separator or find_separator(file.name, text)
     records, unclosed = split_records(file.name, text, separator)
     if unclosed and (complete or not any(map(Record.is_filled, records))):

@@ -46,3 +46,8 @@ def assert_same_axes(axes, exact, atol):
     """Assert that the rows agree up to sign."""
     exact = np.asarray(exact)[: len(axes)]
     np.testing.assert_allclose(axes, exact * np.sign(np.sum(axes * exact, axis=1, keepdims=True)), atol=atol)
+
+
+def matching(ours, theirs):
+    """The signed permutation that puts the columns of our loadings in another program's order."""
+    return np.linalg.lstsq(ours, theirs)[0].round()

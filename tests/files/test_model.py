@@ -72,7 +72,9 @@ def test_a_version_1_file_opens_whole(kind, path):
     assert_allclose(reloaded(old, path).transform(new), old.transform(new), rtol=1e-5, atol=1e-5)
     # Which rows share a fold is not part of the format.
     shrunk = getattr(old, "shrinkage", None)
-    for name in public_attributes(fresh) - {"gradient_norm_", "n_iter_"} if not shrunk else ["components_", "mean_"]:
+    # Version 1 kept no correlations to work the reliabilities out from.
+    skipped = {"gradient_norm_", "n_iter_", "alpha_", "omega_"}
+    for name in public_attributes(fresh) - skipped if not shrunk else ["components_", "mean_"]:
         ours, theirs = getattr(old, name), getattr(fresh, name)
         if np.asarray(theirs).dtype.kind == "f":
             assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4, err_msg=name)

@@ -7,15 +7,10 @@ from scipy.spatial.distance import pdist
 
 import isotrope as iso
 from isotrope.cli import main
-from tests.oracles import table, with_spreads
+from tests.oracles import matching, table, with_spreads
 
 BFI = table("bfi").dropna().to_numpy()
 ROTATIONS = ["varimax", "quartimax", "promax", "oblimin", "geomin", "random"]
-
-
-def matching(ours, theirs):
-    """The signed permutation that puts our components in R's order."""
-    return np.linalg.lstsq(ours, theirs)[0].round()
 
 
 @pytest.mark.parametrize("rotation", ["varimax", "quartimax", "promax", "oblimin"])

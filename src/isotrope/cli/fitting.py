@@ -70,6 +70,7 @@ def _command(
     @click.command(help=help)
     @options.declared(kind)
     @extra
+    @(options.missing_or_pairwise if getattr(kind, "takes_pairwise", False) else options.missing)
     @options.fitting
     def command(**given: Any) -> None:
         (action or run)(kind, given)

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from isotrope.core.options import is_flag
+from isotrope.methods.missing import PAIRWISE, POLICIES
 
 Decorator = Callable[[Any], Any]
 PLOTS = ("scatter", "scatter2d", "biplot", "scree", "cv", "loadings", "traces", "reconstruction")
@@ -107,8 +108,12 @@ def writing(required: bool) -> Decorator:
 
 ddof = click.option("--ddof", type=float, default=1, help="Variances divide by n - ddof.  [default: 1]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
-missing = choice(
-    "--missing", "error", "drop", "mean", "em", help="Refuse empty cells, drop their rows, or fill them in."
+missing = choice("--missing", *POLICIES, help="Refuse empty cells, drop their rows, or fill them in.")
+missing_or_pairwise = choice(
+    "--missing",
+    *POLICIES,
+    PAIRWISE,
+    help="Refuse empty cells, drop their rows, fill them in, or correlate pair by pair.",
 )
 exclude = click.option(
     "--exclude",
@@ -148,7 +153,6 @@ reading = _together(
 fitting = _together(
     reading,
     scheduler,
-    missing,
     writing(required=False),
     click.option("--rebuilt", metavar="FILE", help="Write the rows as rebuilt from their scores, in any format of -o."),
     click.option("--save", metavar="MODEL", help="Write the model, for `isotrope apply` and `iso.load`."),

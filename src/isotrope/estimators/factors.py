@@ -39,7 +39,9 @@ class FactorAnalysis(Estimator, GaussianMixin, FactorOptions):
         The steps after which a fit gives up, with a warning.
     random_state : int
         Seeds those starts, and parallel analysis.
-    missing, device
+    missing : {"error", "drop", "mean", "em", "pairwise"}
+        As for `PCA`. "pairwise" takes each correlation from the rows that have both its cells, as psych does.
+    device : str, optional
         As for `PCA`.
 
     Attributes
@@ -76,6 +78,8 @@ class FactorAnalysis(Estimator, GaussianMixin, FactorOptions):
     noise_variance_ = fitted[Vector](
         lambda found: found.uniquenesses * found.stds**2, "The uniquenesses in the input's units."
     )
+    alpha_ = fitted[Vector]("alpha", "Cronbach's standardised alpha, of the items that load highest on each factor.")
+    omega_ = fitted[Vector]("omega", "McDonald's omega total, of the items that load highest on each factor.")
     chi2_ = fitted[float]("statistics.chi2", "The likelihood-ratio statistic, with Bartlett's correction.")
     dof_ = fitted[int]("statistics.dof", "The degrees of freedom of ``chi2_``.")
     p_value_ = fitted[float]("statistics.p_value", "The chance of a misfit this large, if these factors are enough.")

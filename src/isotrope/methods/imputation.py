@@ -13,7 +13,7 @@ from isotrope.core.errors import InputError, IsotropeWarning, check_choice, opti
 from isotrope.core.moments import Moments
 from isotrope.core.resources import require_room
 from isotrope.core.schema import quoted
-from isotrope.methods.missing import POLICIES, MissingValues, condition, inverse_root
+from isotrope.methods.missing import PAIRWISE, POLICIES, MissingValues, condition, inverse_root
 from isotrope.passes.moments import block_moments
 from isotrope.sources.block import Block
 from isotrope.sources.integers import subtract_exactly
@@ -38,11 +38,19 @@ _SEEN_POWER = 3
 _REFUSE_MISSING = MissingValues()
 
 
-def without_missing(source: Source, policy: str) -> tuple[Source, MissingValues]:
-    """Learn what the policy needs, and return the rows as it leaves them."""
+class WithGaps(Prepared):
+    """Rows that keep their empty cells, with the mean of each column's other cells."""
+
+    def __init__(self, inner: Source, mean: Vector) -> None:
+        super().__init__(inner, lambda block: block)
+        self.mean = mean
+
+
+def without_missing(source: Source, policy: str, pairwise: bool = False) -> tuple[Source, MissingValues]:
+    """Learn what the policy needs, and return the rows as it leaves them. ``pairwise`` allows that policy too."""
     if policy == "error":
         return source, _REFUSE_MISSING
-    check_choice("missing", policy, POLICIES)
+    check_choice("missing", policy, (*POLICIES, PAIRWISE) if pairwise else POLICIES)
     missing_values, hidden, schema = MissingValues(policy), None, source.schema
     if policy != "drop":
         if not source.rereadable:
@@ -51,6 +59,8 @@ def without_missing(source: Source, policy: str) -> tuple[Source, MissingValues]
             )
         seen = _column_means(source)
         missing_values = MissingValues(policy, seen.mean, None, seen.rows, seen.cells)
+    if policy == PAIRWISE:
+        return WithGaps(source, seen.mean), missing_values
     if policy == "em":
         wide = seen.height < schema.width
         missing_values, hidden, variances = (

@@ -15,6 +15,8 @@ from isotrope.sources.integers import subtract_exactly
 from isotrope.sources.source import RowFunction
 
 POLICIES = ("error", "drop", "mean", "em")
+# Factor analysis alone can fit rows that keep their gaps. It then scores rows as "mean" does.
+PAIRWISE = "pairwise"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +57,8 @@ class MissingValues:
     @classmethod
     def from_record(cls, record: SavedFields) -> MissingValues:
         policy = record.value("missing", str)
-        record.require(policy in POLICIES, "missing")
-        mean = record.array("fill_mean", "d") if policy in ("mean", "em") else None
+        record.require(policy in (*POLICIES, PAIRWISE), "missing")
+        mean = record.array("fill_mean", "d") if policy in ("mean", "em", PAIRWISE) else None
         precision = factors = None
         if policy == "em" and "fill_factors" in record:
             precision, factors = record.array("fill_precision", "d"), record.array("fill_factors", "* d")
@@ -114,6 +116,11 @@ class MissingValues:
             return None
         if self.policy == "drop":
             return f"Left out {'the' if self.rows is None else format(self.rows, ',')} row(s) with empty cells."
+        if self.policy == PAIRWISE:
+            return (
+                f"{self.cells:,} cell(s) in {self.rows:,} row(s) are empty. Each correlation is of the rows that have "
+                "both its cells, and scores take an empty cell as its column's mean."
+            )
         how = "their columns' means" if self.policy == "mean" else "estimates from the rest of the row (EM)"
         return f"Filled {self.cells:,} empty cell(s) in {self.rows:,} row(s) with {how}."
 

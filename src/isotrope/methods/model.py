@@ -67,7 +67,7 @@ class Model(Generic[FittedResult]):
     @classmethod
     @job
     def fit(cls, method: Method[FittedResult], source: Source, missing: str = "error") -> Model[FittedResult]:
-        complete, missing_values = without_missing(source, missing)
+        complete, missing_values = without_missing(source, missing, getattr(method, "takes_pairwise", False))
         result = method.fit(complete)
         return cls(source.schema, missing_values.counted(source.n_rows, result.centre.rows), result)
 

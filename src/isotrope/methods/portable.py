@@ -83,9 +83,8 @@ class Portable:
         dtype = _precision(dtype, model)
         names = [model.schema.labels, model.output_names]
         affine = _direction(model, inverse)
-        fill = (
-            None if inverse or model.missing_values.policy != "mean" else np.asarray(model.missing_values.mean, dtype)
-        )
+        by_mean = model.missing_values.policy in ("mean", "pairwise") and not inverse
+        fill = np.asarray(model.missing_values.mean, dtype) if by_mean else None
         if model.missing_values.policy == "em" and not inverse:
             warnings.warn(
                 f"The exported map does not fill empty cells as {option('missing', 'em')} does: a row with one gives "

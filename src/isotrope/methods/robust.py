@@ -31,7 +31,7 @@ _DIRECTIONS, _QUANTILE = 250, 0.975
 # a thousand, and their variances need no correction.
 _READMITTED_ALPHA = 0.001
 # The limits widen as rows come back. That goes on for at most so many rounds, or until one adds only this share.
-_READMISSIONS, _FEW = 5, 0.01
+_READMISSIONS, _FEW = 5, 0.1
 # The core needs this many rows for each dimension of its covariance. Further dimensions are judged together, by Q.
 _ROWS_A_DIMENSION, _MOST_DIMENSIONS = 4, 50
 # Outliers that got into the core add a direction of their own, which may fall just short of the kept components.

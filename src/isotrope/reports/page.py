@@ -115,7 +115,8 @@ def _stand_in(view: View, rows: LabelledRows) -> View | None:
     if not rows.source.rereadable or rows.source.estimated_rows <= len(view.names) + 1:
         return None
     options = PCAMethod(len(view.names), scale=getattr(view.model.result.options, "scale", True))
-    return View(Model.fit(options, rows.source, view.model.missing_values.policy))
+    policy = view.model.missing_values.policy
+    return View(Model.fit(options, rows.source, "mean" if policy == "pairwise" else policy))
 
 
 def _most_varied(view: View) -> list[int]:

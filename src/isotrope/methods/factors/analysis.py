@@ -30,11 +30,12 @@ from isotrope.core.summary import Summary
 from isotrope.methods.factors import observed as observe
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.extraction import EXTRACTIONS, Limits
-from isotrope.methods.factors.fit_statistics import FitStatistics, fit_statistics
+from isotrope.methods.factors.fit_statistics import FitStatistics, fit_statistics, reliabilities, scale_keys
 from isotrope.methods.factors.observed import Observed
 from isotrope.methods.factors.rotation import ROTATIONS, Rotated, explained_variances, rotate
 from isotrope.methods.factors.summary import doubts, summarise
 from isotrope.methods.gaussian import Gaussian
+from isotrope.methods.imputation import WithGaps
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
 from isotrope.sources.source import Source
 
@@ -44,7 +45,8 @@ def check_missing(correlation: str, missing: str) -> None:
     if correlation == "polychoric" and missing in ("mean", "em"):
         raise InputError(
             f"{option('missing', missing)} would put values between the levels of a rating scale. "
-            f"Use {option('missing', 'drop')} with {option('correlation', 'polychoric')}."
+            f"Use {option('missing', 'pairwise')} or {option('missing', 'drop')} "
+            f"with {option('correlation', 'polychoric')}."
         )
 
 
@@ -65,6 +67,8 @@ class FactorOptions:
 
 
 class FactorMethod(FactorOptions):
+    takes_pairwise = True
+
     def check(self) -> None:
         if self.n_components is not None and str(self.n_components) != "parallel":
             whole_number("n_components", self.n_components)
@@ -83,6 +87,8 @@ class FactorMethod(FactorOptions):
                 "The input is square and symmetric, so it is a covariance or correlation matrix, not rows of data. "
                 f"{remedy} with the number of rows behind it."
             )
+        if isinstance(source, WithGaps):
+            return self._solve(observe.from_pairs(source, self.correlation == "polychoric"))
         if self.correlation == "polychoric":
             return self._solve(observe.from_ratings(source))
         wide = source.rereadable and source.estimated_rows < source.schema.width
@@ -104,7 +110,7 @@ class FactorMethod(FactorOptions):
             rotated = rotated.in_order()
             pattern, factor_correlation = rotated.pattern, rotated.correlation
             weights = self._weights(correlations, pattern, factor_correlation, extraction.uniquenesses)
-            eigenvalues = correlations.eigenvalues
+            eigenvalues, scale_variances = correlations.eigenvalues, correlations.variances_of(scale_keys(pattern))
             statistics = fit_statistics(
                 correlations, standardization.centre.count, extraction.loadings, extraction.uniquenesses
             )
@@ -123,6 +129,7 @@ class FactorMethod(FactorOptions):
             heywood=heywood,
             weights=_spread_out(weights, varying, 0.0),
             eigenvalues=eigenvalues,
+            scale_variances=scale_variances,
             statistics=statistics,
             n_iter=extraction.n_iter,
             converged=extraction.converged and rotated.converged,
@@ -174,6 +181,7 @@ class FactorResult:
     """The model R = loadings @ factor_correlation @ loadings.T + diag(uniquenesses), for the correlations R.
 
     ``weights`` turn standardised rows into scores. ``eigenvalues`` are those of R, which a file in version 1 lacks.
+    ``scale_variances`` are those of the keyed sum of each factor's items, and 0 from such a file.
     ``notes`` are the warnings that the fit gave.
     """
 
@@ -185,6 +193,7 @@ class FactorResult:
     heywood: Array
     weights: Matrix
     eigenvalues: Vector | None
+    scale_variances: Vector
     statistics: FitStatistics
     n_iter: int
     converged: bool
@@ -202,6 +211,7 @@ class FactorResult:
             "heywood": self.heywood,
             "score_weights": self.weights,
             "eigenvalues": self.eigenvalues,
+            "scale_variances": self.scale_variances,
             **asdict(self.statistics),
             "n_iter": self.n_iter,
             "converged": self.converged,
@@ -219,6 +229,7 @@ class FactorResult:
             record.array("heywood", "d", kind="b"),
             record.array("score_weights", "d k"),
             record.array("eigenvalues", "*", None),
+            record.array("scale_variances", "k", np.zeros(record.lengths["k"])),
             FitStatistics(*(record.value(statistic.name, float) for statistic in fields(FitStatistics))),
             record.value("n_iter", int),
             record.value("converged", bool),
@@ -255,6 +266,14 @@ class FactorResult:
     def shares(self) -> Vector:
         return self.variances / np.count_nonzero(self.standardization.sum_of_squares)
 
+    @property
+    def alpha(self) -> Vector:
+        return reliabilities(self.loadings, self.uniquenesses, self.scale_variances)[0]
+
+    @property
+    def omega(self) -> Vector:
+        return reliabilities(self.loadings, self.uniquenesses, self.scale_variances)[1]
+
     @cached_job
     def gaussian(self) -> Gaussian:
         """The model as a distribution. In units of each column's own noise, it is probabilistic PCA."""
@@ -269,7 +288,16 @@ class FactorResult:
         return [f"F{number}" for number in range(1, len(self.factor_correlation) + 1)]
 
     def figures(self) -> dict[str, Any]:
-        names = ("loadings", "structure", "factor_correlation", "communalities", "uniquenesses", "heywood", "converged")
+        names: tuple[str, ...] = (
+            "loadings",
+            "structure",
+            "factor_correlation",
+            "communalities",
+            "uniquenesses",
+            "heywood",
+            "converged",
+        )
+        names += ("alpha", "omega")
         shares = {"explained_variance": self.variances, "explained_variance_ratio": self.shares}
         return {name: getattr(self, name) for name in names} | shares | asdict(self.statistics) | {"notes": self.notes}
 

@@ -134,6 +134,10 @@ class Correlations:
         residual = self.matrix - loadings @ loadings.T - np.diag(unique)
         return float(np.vdot(residual, residual))
 
+    def variances_of(self, weights: Matrix) -> Vector:
+        """Return the variance of the sum of the standardised columns, under each column of weights."""
+        return np.sum(weights * (self.matrix @ weights), axis=0)
+
 
 @dataclass(frozen=True, eq=False)
 class WideCorrelations:
@@ -169,6 +173,9 @@ class WideCorrelations:
     def misfit(self, loadings: Matrix, unique: Vector) -> float:
         # The constant is the sum of the squared correlations off the diagonal.
         return float(np.sum((1 - unique) ** 2) - np.sum(np.sum(loadings**2, axis=0) ** 2))
+
+    def variances_of(self, weights: Matrix) -> Vector:
+        return np.sum((self.root @ weights) ** 2, axis=0) + np.sum(weights.T**2 * self.hidden, axis=1)
 
     def _eigenpairs(
         self, scale: Vector, diagonal: Vector, count: int, near: Matrix | None = None

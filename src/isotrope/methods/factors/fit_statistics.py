@@ -64,6 +64,19 @@ def fit_statistics(
     return FitStatistics(dof, **{name: float(value) for name, value in values.items()})
 
 
+def scale_keys(pattern: Matrix) -> Matrix:
+    """Give each item to the factor on which it loads highest: 1 there, or -1 if it is reversed, and 0 elsewhere."""
+    return np.sign(pattern) * (np.abs(pattern).argmax(axis=1)[:, None] == np.arange(pattern.shape[1]))
+
+
+def reliabilities(pattern: Matrix, uniquenesses: Vector, scale_variances: Vector) -> tuple[Vector, Vector]:
+    """Return Cronbach's alpha and McDonald's omega total, given the variance of each factor's keyed sum of items."""
+    members = np.abs(scale_keys(pattern))
+    items = members.sum(axis=0)
+    variances = np.where((items > 1) & (scale_variances > 0), scale_variances, nan)
+    return items / np.maximum(items - 1, 1) * (1 - items / variances), 1 - uniquenesses @ members / variances
+
+
 def _likelihood_loss(matrix: Matrix, loadings: Matrix, uniquenesses: Vector) -> float:
     """Return log det M + trace(M^-1 R) for the model's correlations M, by Woodbury's identity."""
     weighted = loadings / uniquenesses[:, None]

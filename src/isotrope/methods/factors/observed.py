@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector, column_squares
+from isotrope.core.arrays import FLOAT64, ROUNDING, Array, Matrix, Vector, column_squares, reciprocal
 from isotrope.core.errors import InputError, is_number, option
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.resources import require_room
@@ -15,9 +16,11 @@ from isotrope.core.schema import Schema, listed
 from isotrope.core.standardization import Standardization
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.polychoric import MOST_LEVELS, PairCounts, TooManyLevels, polychoric
+from isotrope.methods.imputation import WithGaps
 from isotrope.passes.moments import block_variances, moments_of
 from isotrope.sources.block import Block
-from isotrope.sources.source import InMemory, Prepared, Source
+from isotrope.sources.integers import subtract_exactly
+from isotrope.sources.source import InMemory, Prepared, Reduced, Source
 
 # A given matrix may be this far from symmetric, or from having correlations within 1: it may have been float32.
 _SLACK = 1e-5
@@ -63,6 +66,49 @@ def from_wide_rows(source: Source) -> Observed:
     return Observed(standardization, Correlations(root.T @ root + np.diag(hidden)))
 
 
+def from_pairs(source: WithGaps, ratings: bool) -> Observed:
+    """Take each correlation from the rows that have both its cells, and each variance from all of its column's."""
+    schema = source.schema
+    require_room(12 * schema.width**2, f"Correlating {schema.width:,} columns pair by pair", "Use fewer columns.")
+    pairs = source.reduce(partial(_PairSums.of, source.mean), 4 * schema.width**2)
+    counts, sums, squares, products = pairs.matrices
+    means = sums * reciprocal(counts)
+    scatter = np.where(squares - sums * means > ROUNDING[FLOAT64] * squares, squares - sums * means, 0)
+    variances = scatter.diagonal() * reciprocal(np.maximum(counts.diagonal() - 1, 0))
+    centre = Centre(pairs.count, source.mean, means.diagonal(), pairs.rows)
+    standardization = _standardization(schema, centre, variances * (pairs.count - 1))
+    if len(lacking := np.argwhere((scatter == 0) & np.outer(variances > 0, variances > 0))):
+        raise InputError(
+            f"Columns {column_names(schema, np.sort(lacking[0]))} have no correlation: too few rows have both, or one "
+            "of them is constant in those rows. Leave one out."
+        )
+    if ratings:
+        matrix = polychoric(_tabulated(source, lambda block: PairCounts.of(block.values, block.weights)))
+    else:
+        matrix = (products - sums * means.T) * reciprocal(np.sqrt(scatter) * np.sqrt(scatter.T))
+        matrix = np.clip((matrix + matrix.T) / 2, -1, 1)
+    return _smoothed(_observed(standardization, matrix))
+
+
+@dataclass(frozen=True, eq=False)
+class _PairSums:
+    """Four matrices, whose entries (i, j) are sums over the rows that have cells i and j: of 1, i, i * i and i * j."""
+
+    matrices: Array
+    count: float
+    rows: int
+
+    @classmethod
+    def of(cls, origin: Vector, block: Block) -> _PairSums:
+        seen, weights = ~np.isnan(block.values), np.ones(len(block)) if block.weights is None else block.weights
+        cells, weighted = np.where(seen, subtract_exactly(block.values, origin), 0.0), seen * weights[:, None]
+        matrices = [*(part.T @ weighted for part in (seen, cells, cells**2)), cells.T @ (cells * weighted)]
+        return cls(np.array(matrices, FLOAT64), block.count, len(block))
+
+    def __add__(self, other: _PairSums) -> _PairSums:
+        return _PairSums(self.matrices + other.matrices, self.count + other.count, self.rows + other.rows)
+
+
 @dataclass(frozen=True, eq=False)
 class _Ratings:
     moments: Moments
@@ -77,15 +123,19 @@ class _Ratings:
 
 
 def from_ratings(source: Source) -> Observed:
+    ratings = _tabulated(source, _Ratings.of)
+    standardization = _standardization(source.schema, ratings.moments.centre, ratings.moments.sum_of_squares)
+    return _smoothed(_observed(standardization, polychoric(ratings.pairs)))
+
+
+def _tabulated(source: Source, count: Callable[[Block], Reduced]) -> Reduced:
     try:
-        ratings = Prepared(source, lambda block: block).reduce(_Ratings.of, (MOST_LEVELS * source.schema.width) ** 2)
+        return Prepared(source, lambda block: block).reduce(count, (MOST_LEVELS * source.schema.width) ** 2)
     except TooManyLevels as error:
         raise InputError(
             f"Column {column_names(source.schema, error.args)} has more than {MOST_LEVELS} different values, so it is "
             f"not a rating scale. Leave it out, or use {option('correlation', 'pearson')}."
         ) from None
-    standardization = _standardization(source.schema, ratings.moments.centre, ratings.moments.sum_of_squares)
-    return _smoothed(_observed(standardization, polychoric(ratings.pairs)))
 
 
 def from_matrix(source: Source, n_obs: float) -> Observed:

@@ -39,7 +39,8 @@ class PairCounts:
 
     @classmethod
     def of(cls, rows: Array, weights: Vector | None = None) -> PairCounts:
-        levels = tuple(np.unique(column) for column in rows.T)
+        """Count some rows. An empty cell has no level, so each table is of the rows that have both its cells."""
+        levels = tuple(np.unique(column[column == column]) for column in rows.T)
         _check_levels(levels)
         column = np.repeat(np.arange(len(levels)), [len(each) for each in levels])
         values = np.concatenate(levels)

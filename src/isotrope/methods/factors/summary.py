@@ -11,9 +11,9 @@ from isotrope.core.arrays import Array
 from isotrope.core.errors import option
 from isotrope.core.loadings import FACTORS_SHOWN, ITEMS_SHOWN, Loadings
 from isotrope.core.schema import Schema
-from isotrope.core.summary import Summary, correlation_table, variance_table
+from isotrope.core.summary import Summary, TextTable, correlation_table, variance_table
 from isotrope.methods.factors.extraction import Extraction
-from isotrope.methods.factors.fit_statistics import FitStatistics, degrees_of_freedom
+from isotrope.methods.factors.fit_statistics import FitStatistics, degrees_of_freedom, scale_keys
 from isotrope.methods.factors.observed import Observed, column_names
 from isotrope.methods.factors.rotation import Rotated
 
@@ -74,8 +74,20 @@ def summarise(found: FactorResult, schema: Schema) -> Summary:
         loadings = loadings.strongest(ITEMS_SHOWN).sorted()
         tables.append(loadings.table(title, header, "z.3f", found.communalities, found.uniquenesses))
     tables += correlation_table("Factor correlations", names, found.factor_correlation)
+    # Unrotated factors do not sort the items into scales.
+    if options.rotation or len(names) == 1:
+        tables.append(_reliability(found, names))
     shape = f"{found.centre.rows:,} x {schema.width:,} -> {len(names):,}"
     return Summary(f"Factor analysis ({', '.join(how)}): {shape}", facts, tables)
+
+
+def _reliability(found: FactorResult, names: list[str]) -> TextTable:
+    counts = np.count_nonzero(scale_keys(found.loadings), axis=0)
+    rows = [
+        [name, f"{count:,}", *("" if isnan(value) else f"{value:.3f}" for value in values)]
+        for name, count, *values in zip(names, counts, found.alpha, found.omega, strict=True)
+    ]
+    return TextTable.shortened("Reliability of each factor's items", ["", "items", "alpha", "omega"], rows)
 
 
 def _fit_facts(fit: FitStatistics) -> list[str]:

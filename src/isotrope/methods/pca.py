@@ -226,7 +226,7 @@ class PCAResult:
     @cached_job
     def _inverse_rotation(self) -> Matrix:
         assert self.rotation_matrix is not None
-        return np.linalg.inv(self.rotation_matrix)
+        return np.asarray(np.linalg.inv(self.rotation_matrix), float)
 
     @property
     def _patterns(self) -> Matrix:

@@ -108,14 +108,15 @@ def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | 
 
 
 def _by_lapack(matrix: Matrix, count: int, planner: Planner) -> tuple[Vector, Matrix]:
-    order = len(matrix)
+    order, values = len(matrix), None
     if planner.few_eigenpairs(order, count):
         from scipy.linalg import eigh
 
         # SciPy has a BLAS of its own, whose threads would fight NumPy's idle ones for the cores.
         with quiet_blas(order):
             values, columns = eigh(matrix.T, subset_by_index=(order - count, order - 1), check_finite=False)
-    else:
+    # Asked for a few, LAPACK can lose members of a cluster that the cut passes through.
+    if values is None or len(values) < count:
         with quiet_blas(order) if order < _THREADS_HELP_FROM else nullcontext():
             values, columns = np.linalg.eigh(matrix)
     return values[::-1], columns.T[::-1].copy()

@@ -87,7 +87,7 @@ def test_a_sound_fit_draws_no_further_start(monkeypatch):
     assert maximum_likelihood(Correlations(matrix), 1, replace(LIMITS, n_starts=20)).converged
 
 
-@pytest.mark.parametrize("size", [3, 17, 64])
+@pytest.mark.parametrize("size", [3, 17, 64, 200])
 def test_a_cut_through_equal_eigenvalues_gives_orthonormal_vectors(size):
     values, vectors = leading_eigenpairs(0.7 * np.eye(size) + 0.3, 2)
     assert_allclose(values, [0.7 + 0.3 * size, 0.7])

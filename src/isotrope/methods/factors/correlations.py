@@ -9,11 +9,12 @@ import numpy as np
 
 from isotrope.compute import threads
 from isotrope.core.arrays import Array, Matrix, Vector
+from isotrope.core.truncation import Truncation
+from isotrope.solvers.eigh import eigenpairs
+from isotrope.solvers.estimate import Request
 
 # A column is a combination of the others, but for rounding, when they leave only this share of its variance.
 SINGULAR = 1e-11
-# Up to this order, finding every eigenpair is quicker than asking for some.
-SOLVED_WHOLE = 24
 # LAPACK is as quick as iteration on a smaller matrix than this, or with fewer columns than this for each vector.
 ITERATED_FROM, COLUMNS_A_VECTOR = 100, 8
 # A relative residual that moves the likelihood's gradient by far less than any tolerance.
@@ -21,25 +22,24 @@ SETTLED = 1e-12
 # Iteration that shrinks the residual by less than this in a round would lose to LAPACK.
 LEAST_GAIN = 4
 
+_REQUEST = Request(Truncation())
+
 
 def leading_eigenpairs(matrix: Matrix, count: int) -> tuple[Vector, Matrix]:
     """Return the largest eigenvalues, falling, and their vectors as columns. Zeros make up any shortfall."""
-    from scipy.linalg import eigh
-
     size = len(matrix)
-    found = min(count, size)
+    found = eigenpairs(matrix, np.zeros(size), min(count, size), SETTLED, _REQUEST).first(count)
     values, vectors = np.zeros(count), np.zeros((size, count))
-    rising, columns = values[:0], vectors
-    if size > SOLVED_WHOLE:
-        rising, columns = eigh(matrix, subset_by_index=(size - found, size - 1), check_finite=False)
-    if len(rising) < found:  # LAPACK can also lose members of a cluster that the cut passes through.
-        rising, columns = np.linalg.eigh(matrix)
-    values[:found], vectors[:, :found] = rising[::-1][:found], columns[:, ::-1][:, :found]
+    values[:size], vectors[:, :size] = found.values, found.vectors.T
     return values, vectors
 
 
 def _iterated(times: Callable[[Matrix], Matrix], near: Matrix) -> tuple[Vector, Matrix] | None:
-    """Return the eigenpairs on which subspace iteration settles, if it does so quickly. They may not be the largest."""
+    """Return the eigenpairs on which subspace iteration settles, if it does so quickly. They may not be the largest.
+
+    Extraction asks for nearly the same pairs again and again. From the last ones, this takes two or three products,
+    where the solvers' block Lanczos has to start from random vectors and build a basis.
+    """
     image, previous = times(near), np.inf
     while True:
         basis = np.linalg.qr(image)[0]
@@ -55,7 +55,10 @@ def _iterated(times: Callable[[Matrix], Matrix], near: Matrix) -> tuple[Vector, 
 
 
 def _by_lanczos(times: Callable[[Matrix], Matrix], size: int, count: int, norm: float) -> tuple[Vector, Matrix]:
-    """Return the leading eigenpairs of a matrix that is known by its products, and by a bound on its norm."""
+    """Return the leading eigenpairs of a matrix that is known by its products, and by a bound on its norm.
+
+    On so thin a root, ARPACK's single vectors take a fraction of the time of the solvers' blocks.
+    """
     from scipy.sparse.linalg import LinearOperator, eigsh
 
     if not _worth_iterating(size, count):

@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 
 import isotrope as iso
 from isotrope.files.models import onnx as writer
-from tests.models import KINDS, NEW, ROWS, fit
+from tests.models import KINDS, NEW, ROWS, fit, wide
 
 CLOSE = {"float32": {"rtol": 1e-5, "atol": 2e-5}, "float64": {"rtol": 1e-12, "atol": 1e-12}}
 
@@ -63,6 +63,12 @@ def test_l2_leaves_zero_rows_zero_and_takes_any_scale(dtype, path):
     found = run(model, path, NEW.to_numpy()[0] * np.array([[0], [1e-30], [1e30]]), l2=True, dtype=dtype)
     assert_array_equal(found[0], 0)
     assert_allclose(found[1:], normalize(model.transform(NEW[:1])).repeat(2, axis=0), atol=1e-5)
+
+
+def test_the_graph_has_only_operators_that_onnxruntime_1_19_runs_in_float64(path):
+    iso.export(iso.Whitening(eps=0.1, missing="mean").fit(wide()), path, l2=True, dtype="float64")
+    arithmetic = {"Add", "Sub", "Mul", "Div", "MatMul", "Abs", "Max", "Sqrt", "ReduceMax", "ReduceSumSquare"}
+    assert {node.op_type for node in onnx.load(path).graph.node} <= arithmetic | {"Where", "IsNaN", "Greater"}
 
 
 def test_em_says_that_it_does_not_fill(path):

@@ -56,7 +56,9 @@ def _add_steps(node: _Graph, steps: Portable) -> None:
         sizes = node("Abs", image)
         is_real = node("Greater", node("ReduceMax", node("Sub", sizes, steps.floor), axes=[1]), number(0))
         image = node("Div", image, node("Where", is_real, node("ReduceMax", sizes, axes=[1]), number(np.inf)))
-        node("Div", image, node("Max", node("ReduceL2", image, axes=[1]), number(1)))
+        # Older releases of onnxruntime have no ReduceL2 in float64.
+        lengths = node("Sqrt", node("ReduceSumSquare", image, axes=[1]))
+        node("Div", image, node("Max", lengths, number(1)))
     node.nodes[-1].output[0] = "output"
 
 

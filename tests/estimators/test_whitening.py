@@ -123,6 +123,31 @@ def test_power_and_eps_give_that_power_of_the_covariance(n, d, power, method):
     assert_allclose(fitted.inverse_transform(fitted.transform(new.tolist())), new, atol=1e-8)
 
 
+@pytest.mark.parametrize("eps", [0, 0.5])
+@pytest.mark.parametrize("count", [2, 5])
+@pytest.mark.parametrize("method", ["zca", "zca-cor"])
+def test_truncated_zca_stays_in_the_inputs_columns(method, count, eps, cloud, tmp_path):
+    scale = cloud.std(axis=0, ddof=1) if method == "zca-cor" else 1
+    rows = (cloud - cloud.mean(axis=0)) / scale
+    variances, axes = (part[..., -count:] for part in np.linalg.eigh(np.cov(rows.T)))
+    iso.save(iso.Whitening(method, count, keep_columns=True, eps=eps).fit(cloud), tmp_path / "model.npz")
+    fitted = iso.load(tmp_path / "model.npz")
+    assert_allclose(white := fitted.transform(cloud), rows @ axes / np.sqrt(variances + eps) @ axes.T, atol=1e-9)
+    assert_allclose(fitted.inverse_transform(white), rows @ axes @ axes.T * scale + cloud.mean(axis=0), atol=1e-9)
+    assert fitted.amplification_ == pytest.approx((variances[0] + eps) ** -0.5)
+    assert f"Whitening ({method})" in fitted.summary()
+    assert f"Truncated to {count} component" in fitted.summary()
+
+
+@pytest.mark.parametrize(("method", "done"), [("zca", "pca"), ("cholesky", "pca"), ("zca-cor", "pca-cor")])
+def test_the_summary_of_a_reduction_names_what_was_done(method, done, cloud):
+    summary = iso.Whitening(method, 2).fit(cloud).summary()
+    assert f"Whitening ({done})" in summary
+    assert "keep_columns=True" in summary
+    with pytest.raises(iso.InputError, match='needs method="zca"'):
+        iso.Whitening(done, 2, keep_columns=True).fit(cloud)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_n_components_reduces_as_it_whitens(method, cloud):
     white = iso.Whitening(method, 2).fit_transform(cloud)

@@ -19,6 +19,8 @@ class Whitening(SpectralEstimator, WhiteningOptions):
         How the whitened rows are turned. The "-cor" methods standardise the columns first.
     n_components : int, float or None
         Reduce to this many whitened principal scores, or to this share of the variance.
+    keep_columns : bool
+        With a ZCA method, turn those scores back into the input's columns: truncated ZCA, in which images stay images.
     eps : float
         Added to every variance before it is divided out.
     power : float

@@ -31,6 +31,7 @@ class WhiteningOptions:
     method: str = declare("zca", "zca stays closest to the input.", ("zca", "pca", "cholesky", "zca-cor", "pca-cor"))
     n_components: int | float | None = declare(None, "Reduce to a count (50) or a share of the variance (0.95).")
     _: KW_ONLY
+    keep_columns: bool = declare(False, "Turn a reduced ZCA back into the input's columns, such as pixels.")
     eps: float = declare(0.0, "Add this to every variance.")
     power: float = declare(0.5, "From 0, which does nothing, to 0.5, which whitens fully.")
     shrinkage: str | None = declare(None, "Cross-validate the variances, to spare the noise.", (None, "auto"))
@@ -48,6 +49,11 @@ class WhiteningMethod(WhiteningOptions):
         check_amount("eps", self.eps)
         if not is_number(self.power) or not 0 <= self.power <= 0.5:
             raise InputError(f"{option('power')} must be from 0 to 0.5; got {self.power!r}.")
+        if self.keep_columns and not self.method.startswith("zca"):
+            raise InputError(
+                f"{option('keep_columns', True)} needs {option('method', 'zca')} or {option('method', 'zca-cor')}; "
+                f"got {self.method!r}."
+            )
         scale = self.method.endswith("-cor")
         return Request(
             Truncation.of(self.n_components), True, scale, self.ddof, not self.shrinkage, self.solver, self.random_state
@@ -128,12 +134,26 @@ class WhiteningResult:
         return self.spectrum.standardization.centre
 
     @property
+    def is_truncated(self) -> bool:
+        width = self.spectrum.standardization.schema.width
+        return self.options.n_components is not None and len(self.variances) < width
+
+    @property
+    def method(self) -> str:
+        """The method that is carried out. Truncation leaves principal scores, unless they are to be turned back."""
+        if self.is_truncated and not self.options.keep_columns:
+            return "pca-cor" if self.options.method.endswith("-cor") else "pca"
+        return self.options.method
+
+    @property
     def keeps_columns(self) -> bool:
-        """Whether each output belongs to an input column. A reduction leaves only principal scores to whiten."""
-        reduced = (
-            self.options.n_components is not None and len(self.variances) < self.spectrum.standardization.schema.width
-        )
-        return not reduced and not self.options.method.startswith("pca")
+        """Whether each output belongs to an input column."""
+        return not self.method.startswith("pca")
+
+    @property
+    def _rest_divided_out(self) -> float:
+        """The variance that is divided out of the directions off the axes, or 0 if they are dropped."""
+        return self.rest if self.keeps_columns and not self.is_truncated else 0.0
 
     def _stds(self, variances: Any) -> Any:
         return np.where(variances > 0, variances**self.options.power, 0)
@@ -141,7 +161,7 @@ class WhiteningResult:
     @property
     def amplification(self) -> float:
         """The largest factor by which any direction is stretched."""
-        return float(reciprocal(self._stds(np.append(self.variances, self.rest * self.keeps_columns))).max())
+        return float(reciprocal(self._stds(np.append(self.variances, self._rest_divided_out))).max())
 
     @cached_job
     def projection(self) -> Projection:
@@ -154,7 +174,7 @@ class WhiteningResult:
         if not self.keeps_columns:
             return spectrum.stretched(stds)
         axes, stds = spectrum.axes[stds > 0], stds[stds > 0]
-        rest = float(self._stds(self.rest)) if len(axes) < width else 0.0
+        rest = float(self._stds(self._rest_divided_out)) if len(axes) < width else 0.0
         turn = axes
         if self.options.method == "cholesky":
             if rest:
@@ -191,14 +211,23 @@ class WhiteningResult:
             *self.spectrum.facts(),
             f"Largest amplification: {largest:.4g}, which is {against:.4g} times that of the strongest direction.",
         ]
-        if nulls := (schema.width if self.keeps_columns and not self.rest else len(self.variances)) - np.count_nonzero(
-            self.variances
-        ):
+        directions = len(self.variances)
+        if self.keeps_columns and self.is_truncated:
+            facts.append(f"Truncated to {directions:,} component(s). The other directions give 0.")
+        elif self.keeps_columns and not self.rest:
+            directions = schema.width
+        elif self.method != options.method:
+            facts.append(
+                f"With fewer components than columns, {options.method} gives whitened principal scores. For the "
+                f"input's columns, use {'' if options.method.startswith('zca') else 'zca with '}"
+                f"{option('keep_columns', True)}."
+            )
+        if nulls := directions - np.count_nonzero(self.variances):
             facts.append(f"{nulls:,} null direction(s) give 0.")
         if options.shrinkage:
             facts.append("The variances were cross-validated.")
         shape = f"{self.centre.rows:,} x {schema.width:,} -> {len(self.output_names(schema)):,}"
-        return Summary(f"Whitening ({options.method}): {shape}", facts)
+        return Summary(f"Whitening ({self.method}): {shape}", facts)
 
 
 def _product(left: Matrix, factors: Vector, right: Matrix, rest: float) -> tuple[tuple[Matrix, ...], Vector | None]:

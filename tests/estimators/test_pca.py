@@ -126,6 +126,33 @@ def test_compressed_rows_are_the_left_vectors_times_the_data(cloud):
     assert_same_axes(iso.PCA(2).fit(cloud).compress_rows(), left[:, :2].T @ centred(cloud), atol=1e-9)
 
 
+def test_fewer_compressed_rows_are_those_of_a_smaller_fit(cloud):
+    fitted = iso.PCA(4).fit(cloud)
+    assert_allclose(fitted.compress_rows(2), iso.PCA(2).fit(cloud).compress_rows(), atol=1e-9)
+    for count in 0, 5, 0.5:
+        with pytest.raises(iso.InputError, match="from 1 to 4"):
+            fitted.compress_rows(count)
+
+
+@pytest.mark.parametrize("options", [{}, {"whiten": True, "scale": True}, {"center": False}])
+def test_inverse_transform_takes_what_reduce_returns(options, cloud):
+    fitted, smaller = (iso.PCA(count, **options).fit(cloud) for count in (4, 2))
+    rebuilt = fitted.inverse_transform(fitted.reduce(cloud, n_dimensions=2))
+    assert_allclose(rebuilt, smaller.inverse_transform(smaller.transform(cloud)), atol=1e-9)
+
+
+def test_fewer_scores_must_be_the_leading_unrotated_ones(cloud):
+    fitted = iso.PCA(4).set_output(transform="pandas").fit(cloud)
+    scores = fitted.transform(cloud)
+    rebuilt = fitted.inverse_transform(scores[["PC1", "PC2"]])
+    assert_allclose(rebuilt, fitted.inverse_transform(scores * [1, 1, 0, 0]), atol=1e-9)
+    for names in ["PC2", "PC3"], ["PC2", "PC1"]:
+        with pytest.raises(iso.InputError, match="PC1"):
+            fitted.inverse_transform(scores[names])
+    with pytest.raises(iso.InputError, match="fit with n_components=2"):
+        iso.PCA(4, rotation="random").fit(cloud).inverse_transform(np.ones((1, 2)))
+
+
 def test_reduce_equals_a_smaller_fit():
     rows = with_spreads(500, 200, np.arange(1, 201) ** -1.5)
     fitted = iso.PCA(30).fit(rows)

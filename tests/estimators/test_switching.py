@@ -1,5 +1,7 @@
 """Code that was written for scikit-learn gets its answers, but for the differences in docs/switching.md."""
 
+import inspect
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -60,3 +62,36 @@ def test_fitted_arrays_cannot_be_edited_behind_the_models_back(kind):
     with pytest.raises(ValueError, match="read-only"):
         fitted.mean_[:] = 0
     assert_array_equal(fitted.transform(rows), before)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        (decomposition.PCA, iso.PCA),
+        (decomposition.PCA, iso.Whitening),
+        (decomposition.IncrementalPCA, iso.PCA),
+        (decomposition.TruncatedSVD, iso.PCA),
+        (decomposition.FactorAnalysis, iso.FactorAnalysis),
+        (decomposition.FastICA, iso.ICA),
+    ],
+)
+def test_each_of_scikit_learns_keywords_is_taken_or_answered(theirs, ours):
+    params = theirs().get_params()
+    foreign = params.keys() - inspect.signature(ours).parameters.keys()
+    for attempt in ours, ours().set_params:
+        with pytest.raises(iso.InputError) as error:
+            attempt(**params)
+        assert [name for name in foreign if f"scikit-learn's {name}. Leave it out" not in str(error.value)] == []
+    taken = {name: params[name] for name in params.keys() - foreign}
+    assert ours(**taken).get_params().items() >= taken.items()
+
+
+def test_a_subclass_may_take_such_a_keyword_and_a_misspelling_is_a_type_error():
+    class Tolerant(iso.PCA):
+        def __init__(self, n_components=None, svd_solver="full"):
+            super().__init__(n_components)
+            self.svd_solver = svd_solver
+
+    assert Tolerant(svd_solver="arpack").set_params(svd_solver="auto").svd_solver == "auto"
+    with pytest.raises(TypeError, match="n_component"):
+        iso.PCA(n_component=2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
 
@@ -16,6 +17,7 @@ from isotrope.core.arrays import Array, Matrix, OwnKind, Vector
 from isotrope.core.errors import InputError, seed_of
 from isotrope.core.schema import Schema
 from isotrope.core.summary import Summary
+from isotrope.estimators.keywords import refuse_sklearn_keywords
 from isotrope.inputs import source_of
 from isotrope.methods.model import Batches, Model
 from isotrope.passes.products import apply_at_once
@@ -81,6 +83,18 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
     mean_ = fitted[Vector]("centre.mean", "The mean that is taken off each column.")
     n_samples_ = fitted[int]("centre.rows", "The number of rows that were fitted.")
     n_components_ = fitted[int]("projection.forward.width", "The number of columns that come out.")
+
+    if not TYPE_CHECKING:  # A type checker should go by the dataclass's own signature.
+
+        def __new__(cls, *args: Any, **params: Any) -> Self:
+            if params:
+                refuse_sklearn_keywords(cls, params)
+            return super().__new__(cls)
+
+        @wraps(BaseEstimator.set_params)
+        def set_params(self, **params: Any) -> Self:
+            refuse_sklearn_keywords(type(self), params)
+            return super().set_params(**params)
 
     @classmethod
     def from_model(cls, model: Model[Any]) -> Self:
@@ -221,6 +235,7 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
         Parameters
         ----------
         X : scores of shape (n, k), of any kind that `fit` takes
+            A PCA that is not rotated also takes the leading scores alone, as `PCA.reduce` returns them.
 
         Returns
         -------
@@ -232,7 +247,11 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
         >>> iso.PCA(1).fit([[-3, -4], [3, 4]]).inverse_transform([[10]])
         array([[6., 8.]])
         """
-        return self.model_.inverse_transform(self._source(X))
+        scores = self._source(X)
+        return self._model_behind(scores.schema).inverse_transform(scores)
+
+    def _model_behind(self, scores: Schema) -> Model[Any]:
+        return self.model_
 
     def _measure(self, X: Any, function: RowFunction, width: int = 1) -> Any:
         return self.model_.measure(self._source(X), function, width, type(self).__name__)

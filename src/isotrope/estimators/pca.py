@@ -9,9 +9,12 @@ import numpy as np
 
 from isotrope.compute.device import to_host
 from isotrope.core.arrays import Array, Matrix, OwnKind, Vector, reciprocal
+from isotrope.core.errors import InputError, whole_number
+from isotrope.core.schema import Schema, listed
 from isotrope.core.truncation import Truncation
 from isotrope.estimators.base import SpectralEstimator, fitted
 from isotrope.methods.counts import component_counts
+from isotrope.methods.model import Model
 from isotrope.methods.outliers import Contributions, Outliers
 from isotrope.methods.pca import PCAMethod, PCAOptions
 
@@ -111,19 +114,40 @@ class PCA(SpectralEstimator, PCAOptions):
         smaller = self.model_.result.truncate(Truncation.of(n_dimensions, keep_info, "n_dimensions"))
         return replace(self.model_, result=smaller).transform(self._source(X), "PCA")
 
-    def compress_rows(self) -> Matrix:
-        """Return k rows that stand in for all n: the unrotated axes times their singular values.
+    def _model_behind(self, scores: Schema) -> Model[Any]:
+        model = self.model_
+        if scores.width >= self.n_components_:
+            return model
+        if model.result.options.rotation:
+            # A slice of rotated scores and what `reduce` returns have one shape, and different meanings.
+            raise InputError(
+                f"Expected all {self.n_components_} rotated scores a row; got {scores.width}. "
+                f"To rebuild rows from fewer, fit with n_components={scores.width}."
+            )
+        leading, others = model.output_names[: scores.width], model.output_names[scores.width :]
+        if set(scores.names or ()) & set(others):
+            raise InputError(f"Fewer scores must be the leading ones: {listed(leading)}. Or pass all, with zeros.")
+        return replace(model, result=model.result.truncate(Truncation(scores.width)))
+
+    def compress_rows(self, count: int | None = None) -> Matrix:
+        """Return a few rows that stand in for all n: the unrotated axes times their singular values.
+
+        Parameters
+        ----------
+        count : int, optional
+            How many. By default k, one for each kept component.
 
         Returns
         -------
-        ndarray of shape (k, d)
+        ndarray of shape (count, d)
 
         Examples
         --------
         >>> iso.PCA(1, center=False).fit([[3, 6], [4, 8]]).compress_rows()
         array([[ 5., 10.]])
         """
-        return self.singular_values_[:, None] * self.model_.result.spectrum.axes
+        kept = slice(None if count is None else whole_number("count", count, 1, self.n_components_))
+        return self.singular_values_[kept, None] * self.model_.result.spectrum.axes[kept]
 
     def component_counts(self) -> dict[str, int]:
         """Return how many components each of the usual rules would keep.

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from isotrope import nn as nn
     from isotrope import plot as plot
     from isotrope import torch as torch
+    from isotrope.api.embeddings import as_faiss as as_faiss
+    from isotrope.api.embeddings import as_sentence_module as as_sentence_module
+    from isotrope.api.embeddings import recall as recall
     from isotrope.api.models import export as export
     from isotrope.api.models import load as load
     from isotrope.api.models import save as save
@@ -42,6 +45,9 @@ _HOMES = {
     "load": "api.models",
     "export": "api.models",
     "report": "api.report",
+    "recall": "api.embeddings",
+    "as_faiss": "api.embeddings",
+    "as_sentence_module": "api.embeddings",
     "InputError": "core.errors",
     "AccuracyError": "core.errors",
     "IsotropeWarning": "core.errors",

@@ -12,6 +12,7 @@ import numpy as np
 from isotrope.core.arrays import EXACT_WHOLE, FLOAT32, FLOAT64, Array, DType
 from isotrope.core.errors import InputError, IsotropeWarning, option
 from isotrope.core.projection import Affine
+from isotrope.core.resources import require_room
 from isotrope.methods.model import Model
 
 # A short sum that should cancel leaves less than this many roundings of its terms' total size.
@@ -86,18 +87,42 @@ class Portable:
         by_mean = model.missing_values.policy in ("mean", "pairwise") and not inverse
         fill = np.asarray(model.missing_values.mean, dtype) if by_mean else None
         if model.missing_values.policy == "em" and not inverse:
-            warnings.warn(
-                f"The exported map does not fill empty cells as {option('missing', 'em')} does: a row with one gives "
-                f"NaN. Fill them first, or fit with {option('missing', 'mean')}.",
-                IsotropeWarning,
-                3,
-            )
-        with np.errstate(all="ignore"):
-            cast = affine.cast(dtype)
-        overflows = not all(np.isfinite(part).all() for part in (cast.origin, cast.bias, *cast.factors))
-        if overflows or any(0 < np.abs(factor).max() < np.finfo(dtype).tiny for factor in affine.factors):
-            raise InputError(f"This model's numbers are out of the range of {dtype}. Use {option('dtype', 'float64')}.")
+            _warn_unfilled("em", f"Fill them first, or fit with {option('missing', 'mean')}.")
+        cast = _cast(affine, dtype, f"Use {option('dtype', 'float64')}.")
         return cls(fill, cast, zero_floor(model, inverse, dtype) if l2 else None, *names[:: -1 if inverse else 1])
+
+
+def linear_layer(model: Model[Any]) -> tuple[Array, Array]:
+    """Return the float32 weight and bias of ``x @ weight.T + bias``, for libraries that have only such a layer."""
+    if (policy := model.missing_values.policy) not in ("error", "drop"):
+        _warn_unfilled(policy, "Fill them first.")
+    affine = model.result.projection.forward
+    width = len(affine.origin)
+    require_room(2 * width * affine.width, f"A matrix of {width:,} x {affine.width:,}", "Keep fewer components.")
+    with np.errstate(all="ignore"):
+        matrix = affine.matrix()
+        # The mean goes through the rounded matrix, as the rows will, so that the matrix's rounding cancels.
+        bias = affine.bias - affine.origin @ matrix.astype(FLOAT32)
+    layer = _cast(Affine(np.zeros(width), (matrix,), bias), FLOAT32, "Rescale the rows, and fit again.")
+    return np.ascontiguousarray(layer.factors[0].T), layer.bias
+
+
+def _warn_unfilled(policy: str, remedy: str) -> None:
+    warnings.warn(
+        f"The exported map does not fill empty cells as {option('missing', policy)} does: a row with one gives NaN. "
+        + remedy,
+        IsotropeWarning,
+        4,
+    )
+
+
+def _cast(affine: Affine, dtype: DType, remedy: str) -> Affine:
+    with np.errstate(all="ignore"):
+        cast = affine.cast(dtype)
+    overflows = not all(np.isfinite(part).all() for part in (cast.origin, cast.bias, *cast.factors))
+    if overflows or any(0 < np.abs(factor).max() < np.finfo(dtype).tiny for factor in affine.factors):
+        raise InputError(f"This model's numbers are out of the range of {dtype}. {remedy}")
+    return cast
 
 
 def _precision(dtype: Any, model: Model[Any]) -> DType:

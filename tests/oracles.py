@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_info
 
 DATA = Path(__file__).parent / "data"
 EXAMPLES = Path(__file__).parent.parent / "examples" / "data"
@@ -51,3 +52,9 @@ def assert_same_axes(axes, exact, atol):
 def matching(ours, theirs):
     """The signed permutation that puts the columns of our loadings in another program's order."""
     return np.linalg.lstsq(ours, theirs)[0].round()
+
+
+def blas_limits():
+    """Return the thread limits of NumPy's and SciPy's BLAS. Other tests load faiss, which has its own."""
+    ours = (found for found in threadpool_info() if found["user_api"] == "blas" and "faiss" not in found["filepath"])
+    return {found["num_threads"] for found in ours}

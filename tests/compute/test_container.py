@@ -5,11 +5,12 @@ import os
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 import isotrope as iso
 from isotrope.compute import threads
 from isotrope.core import resources
+from tests.oracles import blas_limits
 
 NO_LIMIT = math.inf
 SYSTEMS = {
@@ -76,9 +77,6 @@ def test_a_quota_limits_the_pool_and_blas(contained, monkeypatch):
     contained("0::/", {"cpu.max": "150000 100000"})
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(threads, "_threads", threads._Threads())
-
-    def blas_limits():
-        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
     with threadpool_limits(4):
         assert threads.thread_count() == 2

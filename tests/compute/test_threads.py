@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import isotrope as iso
 from isotrope.compute import threads, workers
 from isotrope.compute.plan import Planner
+from tests.oracles import blas_limits
 
 
 def python(code, **environment):
@@ -36,6 +37,17 @@ def two_threads(monkeypatch):
     iso.PCA()  # Loads SciPy's BLAS, so that the limit reaches it too.
     with threadpool_limits(2):
         yield
+
+
+def test_the_blas_that_faiss_brings_is_left_alone():
+    code = """
+import faiss
+from isotrope.compute import threads
+faiss.omp_set_num_threads(3)
+with threads.single_threaded_blas():
+    print(faiss.omp_get_max_threads())
+"""
+    assert python(code) == "3"
 
 
 @pytest.mark.usefixtures("two_threads")
@@ -95,9 +107,6 @@ def test_one_cached_property_can_be_worked_out_in_two_threads_at_once():
 
 @pytest.mark.usefixtures("two_threads")
 def test_any_thread_can_limit_blas():
-    def blas_limits():
-        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
-
     held = threads.job(blas_limits, limit=1)
     with ThreadPoolExecutor(1) as other:
         assert held() == other.submit(held).result() == {1}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import math
 import os
+import re
 import sys
 import threading
 import time
@@ -124,8 +125,17 @@ def _blas_libraries() -> list[Any]:
     with_scipy = "scipy.linalg" in sys.modules
     if with_scipy not in _libraries:
         found = ThreadpoolController().select(user_api="blas").lib_controllers
-        _libraries[with_scipy] = [blas for blas in found if blas.num_threads]
+        _libraries[with_scipy] = [blas for blas in found if blas.num_threads and not _is_foreign(blas.filepath)]
     return _libraries[with_scipy]
+
+
+def _is_foreign(path: str) -> bool:
+    """Say whether a BLAS is another wheel's own copy, which none of our work runs on.
+
+    faiss's has a limit for each thread, so one caller could not restore what another had set.
+    """
+    wheel = re.search(r"(\w+)(\.libs|/\.dylibs)[/\\][^/\\]+$", path)
+    return wheel is not None and wheel[1] not in ("numpy", "scipy")
 
 
 def _set_threads(blas: Any, count: int) -> None:

@@ -67,6 +67,13 @@ def test_null_components_rebuild_the_rows(rotation, whiten):
     assert_allclose(np.linalg.norm(fitted.components_, axis=1), 1)
 
 
+def test_components_that_collapse_are_refused():
+    rows = with_spreads(300, 6, [5, 3, 0.2, 0.2, 0.2, 0.2]) * np.logspace(0, 9, 6)
+    with pytest.raises(iso.InputError, match="scale=True"):
+        iso.PCA(rotation="promax").fit(rows)
+    assert_allclose(iso.PCA(rotation="promax", scale=True).fit(rows).explained_variance_ratio_.sum(), 1)
+
+
 def test_a_random_rotation_keeps_distances_and_spreads_the_variance():
     rows = with_spreads(300, 80, np.arange(1, 81) ** -0.5)
     plain, turned = (iso.PCA(64, rotation=each).fit_transform(rows) for each in (None, "random"))

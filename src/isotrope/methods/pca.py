@@ -36,6 +36,8 @@ from isotrope.sources.source import Source
 _DOMINANT = 0.9
 # A rotation is sought from this many starts, as in factor analysis. Past this many components they take minutes.
 _STARTS, _MANY_COMPONENTS = 20, 30
+# Oblique components that nearly coincide cancel one another, which shows as a share of the variance below this.
+_COLLAPSED = -0.01
 # The rules that can choose the count, and what a summary calls them.
 _RULES = {"parallel": "parallel analysis", "cv": "cross-validation", "mle": "Minka's maximum likelihood"}
 # A summary shows the loadings of up to this many columns, on this many components.
@@ -159,6 +161,12 @@ class PCAMethod(PCAOptions):
         # A constant column's loadings may be rounding error, which Kaiser's normalisation would blow up.
         loadings = spectrum.axes[live].T[spectrum.standardization.sum_of_squares > 0] * stds
         rotated = rotate(loadings, name, self.kaiser, n_starts, rng).in_order()
+        variances = explained_variances(rotated.pattern, rotated.correlation)
+        if not variances.min() > _COLLAPSED * variances.sum():
+            raise InputError(
+                f"The {name} rotation makes some components near copies of others. If the columns' units differ, use "
+                f"{option('scale', True)}. Otherwise keep fewer, or use {option('rotation', 'varimax')}."
+            )
         if not rotated.converged:
             warnings.warn(f"The {name} rotation did not converge. Keep fewer components.", IsotropeWarning, 2)
         return rotated.axes if self.whiten else rotated.axes / stds[:, None] * np.linalg.norm(rotated.pattern, axis=0)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from isotrope.core.errors import InputError
-from isotrope.files.tables import regular
-from isotrope.files.tables.table import Table
+from isotrope.files.tables import blocks
+from isotrope.files.tables.parser import TableParser
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -29,8 +29,8 @@ def with_line(number, line):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
 @pytest.mark.parametrize("separator", [",", "\t", " ", "   ", ", "])
 def test_regular_lines_go_through_pyarrow(separator, end, read, saved, monkeypatch):
-    slow, chunk = [], Table.chunk
-    monkeypatch.setattr(Table, "chunk", lambda self, records: slow.append(records) or chunk(self, records))
+    slow, parse = [], TableParser.parse
+    monkeypatch.setattr(TableParser, "parse", lambda self, rows: slow.append(rows) or parse(self, rows))
     result = read(saved(end.join(["Title", *LINES]).replace(",", separator)), id="name")
     assert_array_equal(result.values, VALUES)
     assert result.ids == [f"r{at:04}" for at in range(400)]
@@ -94,7 +94,8 @@ def test_a_total_is_left_out_and_noted(read, saved):
 
 def test_a_late_legacy_byte_matters_only_where_it_is_used(read, saved):
     path = saved(with_line(300, "é,1,2,3").encode("cp1252"))
-    assert len(read(path).values) == 401
+    assert (result := read(path)).ids[298] == "?"
+    assert 'Wrote "?" for some letters' in result.notes
     with pytest.raises(InputError, match="encoding"):
         read(path, id="name")
     assert read(path, id="name", encoding="cp1252").ids[298] == "é"
@@ -140,10 +141,26 @@ def test_a_stray_word_does_not_hide_a_column_that_begins_late(read, saved):
         read(saved(f"a;b;late\n1;2;soon\n{blank}1;2;7\n{blank}"))
 
 
-def test_an_unlabelled_sum_is_left_out(read, saved):
-    result = read(saved(with_line(402, ",{:.4f},{:.4f},{:.4f}".format(*VALUES.sum(axis=0)))))
+def test_an_unlabelled_sum_is_not_guessed(read, saved):
+    path = saved(with_line(402, ",{:.4f},{:.4f},{:.4f}".format(*VALUES.sum(axis=0))))
+    with pytest.raises(InputError, match=r'line 402 is the sum .* skip="402:402" .* keep_totals=True'):
+        read(path)
+    assert_array_equal(read(path, skip="402:402").values, VALUES)
+    assert len(read(path, keep_totals=True).values) == 401
+
+
+@given(
+    top=st.integers(0, 300),
+    cut=st.lists(st.integers(0, 400), min_size=2, max_size=2).map(sorted),
+    end=st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_skipped_lines_may_hold_anything_and_keep_their_numbers(top, cut, end, read, saved):
+    junk, (start, stop) = '7,"8;9', cut
+    lines = [*[junk] * top, *LINES[: 1 + start], *[junk] * (stop - start + 1), *LINES[1 + start :], *[junk] * 200]
+    skip = f"{top},{top + start + 2}:{top + stop + 2},{len(lines) - 199}:"
+    result = read(saved(end.join(lines)), skip=skip)
     assert_array_equal(result.values, VALUES)
-    assert "line 402" in result.notes
+    assert [lines[row - 1].partition(",")[0] for row in result.rows] == result.ids == [f"r{at:04}" for at in range(400)]
 
 
 def test_empty_rows_are_counted_once_and_not_at_the_foot(read, saved):
@@ -167,8 +184,8 @@ def wide_lines(values, before="", after=""):
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 @pytest.mark.parametrize(("before", "after"), [("r{},", ""), ('"r{}",', ",wet,"), ("", ",r{}")])
 def test_wide_rows_are_stacked(before, after, end, read, saved, monkeypatch):
-    monkeypatch.setattr(regular, "STACKED_FROM", 10)
-    monkeypatch.setattr(regular, "_by_column", None)
+    monkeypatch.setattr(blocks, "STACKED_FROM", 10)
+    monkeypatch.setattr(blocks, "_by_column", None)
     values = np.random.default_rng(1).normal(size=(80, 12)).round(3)
     values[[40, 41, 41], [5, 0, 11]] = np.nan
     lines = [line.replace("nan", "") for line in wide_lines(values, before, after)]
@@ -183,7 +200,7 @@ def test_wide_rows_are_stacked(before, after, end, read, saved, monkeypatch):
 
 
 def test_stacking_hides_no_fault(read, saved, monkeypatch):
-    monkeypatch.setattr(regular, "STACKED_FROM", 3)
+    monkeypatch.setattr(blocks, "STACKED_FROM", 3)
     assert read(saved(with_line(300, '"x,7",1,2,3')), id="name").ids[298] == "x,7"
     with pytest.raises(InputError, match="line 300 has 3 cells"):
         read(saved(with_line(300, "x,1,2\nx,1,2,3,4")))

@@ -26,7 +26,7 @@ def parquet(tmp_path):
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "u1", "i8"])
 def test_numeric_columns_keep_their_type(dtype, parquet, read):
     columns = dict(zip("abcd", VALUES.T.astype(dtype), strict=True))
-    result = read(parquet({"n": range(300), "t": [f"{at:03}" for at in range(300)], **columns}), id="t")
+    result = read(parquet({"row": range(300), "t": [f"{at:03}" for at in range(300)], **columns}), id="t")
     assert_array_equal(result.values, VALUES)
     assert (result.values.dtype, result.names, result.ids[7]) == (dtype, tuple("abcd"), "007")
     assert result.rows == list(range(1, 301))

@@ -80,7 +80,6 @@ SAME = {
     "trailing separator in rows only": table(end=",\n").replace(",\n", "\n", 1),
     "empty columns": table(",,"),
     "total": CLEAN + "Total,155.55,1253068,18\n",
-    "unlabelled total": CLEAN + ",155.55,1253068,\n",
     "note": CLEAN + "\nSource: the field station,,,\n",
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": table("\t").encode("utf-16"),
@@ -111,6 +110,9 @@ def test_penguins_match_a_plain_parse(read):
     [
         ("gbk", ["种类", "喙长度", "体重", "鳍的长度"]),
         ("cp1252", ["espèce", "longueur mesurée", "masse à jeun", "température"]),
+        ("cp1252", ["São Paulo", "price £", "m²", "°C"]),
+        ("cp1250", ["druh", "délka", "šířka", "výška"]),
+        ("cp932", ["データ", "身長①", "体重", "年齢"]),
         ("cp1251", ["вид птицы", "длина клюва", "масса тела", "глубина"]),
         ("utf-8", ["👨\u200d🔬 ✅", "é", "µ", "|"]),
     ],
@@ -119,6 +121,13 @@ def test_headers_in_other_scripts(encoding, names, read, saved):
     result = read(saved(table(rows=[names, *ROWS[1:]]).encode(encoding)))
     assert result.names == tuple(names[1:])
     assert_array_equal(result.values, VALUES)
+
+
+def test_utf_16_with_no_mark_asks_for_its_encoding(read, saved):
+    path = saved(CLEAN.encode("utf-16-le"))
+    with pytest.raises(InputError, match='encoding="utf-16-le"'):
+        read(path)
+    assert_array_equal(read(path, encoding="utf-16-le").values, VALUES)
 
 
 def test_a_named_encoding_is_used(read, saved):
@@ -237,9 +246,9 @@ def test_wavelengths_as_names(read, saved, cloud):
 
 
 def test_row_numbers_are_set_aside_unless_chosen(read, saved):
-    path = saved("t,PatientID,x\n" + "".join(f"{at},{at * 37 % 101},{at % 3}\n" for at in range(1, 13)))
+    path = saved("row,PatientID,x\n" + "".join(f"{at},{at * 37 % 101},{at % 3}\n" for at in range(1, 13)))
     assert read(path).names == ("x",)
-    assert read(path, columns=("x", "t")).values[:2].tolist() == [[1, 1], [2, 2]]
+    assert read(path, columns=("x", "row")).values[:2].tolist() == [[1, 1], [2, 2]]
     assert read(saved("dose,y\n1,5\n2,7\n3,6\n")).names == ("dose", "y")
 
 

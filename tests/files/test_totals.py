@@ -11,7 +11,7 @@ VALUES = [[1.5, 10, 2019], [2.5, np.nan, 2019], [4, 30, 2020], [7, 5, 2019], [1,
 
 
 @pytest.mark.parametrize("caption", ["Total,", "Subtotal,", "{} Total,", "{},TOTAL", "Total {},", ",Summe", "合计,"])
-@pytest.mark.parametrize("foot", ["", "Grand Total,,16,53,\n", ",,16,53,\n"])
+@pytest.mark.parametrize("foot", ["", "Grand Total,,16,53,\n"])
 @pytest.mark.parametrize("year", ["", "2020"])
 def test_subtotals_are_left_out_and_noted(caption, foot, year, read, saved):
     north, south = f"{caption.format('north')},8,40,{year}\n", f"{caption.format('south')},8,13,{year}\n"

@@ -85,3 +85,21 @@ def test_long_fractions_are_exact_and_text_stays_as_typed(xlsx, read):
     result = read(xlsx(data=rows), id="code")
     assert_allclose(result.values[:, 0], [1e-12, 1e300, -2 / 3, 0.5], rtol=1e-15)
     assert result.ids == [repr(1 / 3), "2.50", "0.12345678901230", "12E-12"]
+
+
+@pytest.mark.parametrize("odd", [2.5, " 2.5", "NA", "#N/A", None, "oops", True, "#DIV/0!"])
+def test_the_middle_of_a_large_sheet_is_read_as_its_top_is(odd, xlsx, read, monkeypatch):
+    monkeypatch.setattr(workbook, "HEAD_CELLS", 0)
+    values = np.random.default_rng(0).normal(size=(600, 2))
+    rows = [[f"r{at}", *row, None] for at, row in enumerate(values.tolist())]
+    rows[450][1], rows[460][3] = odd, 7
+    path = xlsx(data=[["Title"], ["name", "a", "b", "late"], *rows, ["Total", 1, 2], ["Source: us"]])
+    if odd in ("oops", True, "#DIV/0!"):
+        with pytest.raises(InputError, match='row 453, column "a"'):
+            read(path)
+        return
+    values[450, 0] = 2.5 if odd in (2.5, " 2.5") else np.nan
+    result = read(path)
+    assert_allclose(result.values[:, :2], values, rtol=1e-15)
+    assert (result.ids, np.nansum(result.values[:, 2])) == ([f"r{at}" for at in range(600)], 7)
+    assert read(path, skip="1,440:459,600:").rows == [*range(3, 440), *range(460, 600)]

@@ -46,7 +46,9 @@ def apply(**given: Any) -> None:
     """Put rows through a saved model. Its columns are found by name."""
     check_outputs(given, given["output"])
     inverse = given["inverse"]
-    model = _with_policy(saved_model(given["model"], given["exclude"], inverse), given["missing"])
+    model, given["usual_id"] = read_fitted(given["model"])
+    given["time_axis"] = isinstance(model.result, ICAResult)
+    model = _with_policy(_excluding(model, given["model"], given["exclude"], inverse), given["missing"])
     taken, written = [model.schema.labels, model.output_names][:: -1 if inverse else 1]
     named = inverse or model.schema.names is not None
     reading = replace(options_from(ReadOptions, given), flatten=model.schema.holds_images and not inverse)
@@ -83,13 +85,12 @@ def export(model: str, output: str, inverse: bool, l2: bool, exclude: tuple[int,
     from isotrope.files.models.onnx import write_onnx
 
     check_outputs({"model": model}, None, output)
-    steps = Portable.of(saved_model(model, exclude, inverse), inverse, l2, dtype)
+    steps = Portable.of(_excluding(read_fitted(model)[0], model, exclude, inverse), inverse, l2, dtype)
     write_onnx(output, steps)
     note(f"Wrote {output}: {dtype} rows of {len(steps.input_names):,} -> {len(steps.output_names):,}.")
 
 
-def saved_model(path: str, exclude: tuple[int, ...] | None, inverse: bool) -> Model[Any]:
-    model = read_fitted(path)
+def _excluding(model: Model[Any], path: str, exclude: tuple[int, ...] | None, inverse: bool) -> Model[Any]:
     if exclude is None:
         return model
     if not isinstance(model.result, ICAResult):

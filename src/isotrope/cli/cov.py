@@ -23,7 +23,7 @@ def cov(corr: bool, ddof: float, missing: str, output: str | None, as_json: bool
     from isotrope.cli.inputs import check_outputs, fitting_source, open_files
     from isotrope.core.errors import check_amount
     from isotrope.files.writers import write_rows
-    from isotrope.methods.imputation import without_missing
+    from isotrope.methods.imputation import blaming_empty_columns, without_missing
     from isotrope.passes.moments import moments_of
     from isotrope.sources.block import Block
 
@@ -32,9 +32,11 @@ def cov(corr: bool, ddof: float, missing: str, output: str | None, as_json: bool
     files = open_files(given)
     with fitting_source(files, given) as source:
         complete, missing_values = without_missing(source, missing)
-        moments = moments_of(complete)
+        with blaming_empty_columns(source, missing):
+            moments = moments_of(complete)
+            matrix = moments.correlation() if corr else moments.covariance(ddof)
     note(*files.notes, missing_values.counted(source.n_rows, moments.centre.rows).note())
-    matrix, names = moments.correlation() if corr else moments.covariance(ddof), files.schema.labels
+    names = files.schema.labels
     if output or not as_json:
         named = None if output and output.lower().endswith(".npy") else names
         write_rows(output or "-", [Block.of(matrix, named)], names, id_name="column" if named else None)

@@ -42,7 +42,10 @@ def whiten() -> click.Command:
 def ica() -> click.Command:
     from isotrope.methods.ica.analysis import ICAMethod
 
-    return _command(ICAMethod, "Separate independent sources.")
+    def run_on_signals(kind: type[Any], given: dict[str, Any]) -> None:
+        run(kind, given | {"time_axis": True})
+
+    return _command(ICAMethod, "Separate independent sources.", action=run_on_signals)
 
 
 def fa() -> click.Command:
@@ -108,7 +111,7 @@ def _fit_and_write(kind: type[Any], given: dict[str, Any]) -> None:
     if given["save"]:
         from isotrope.files.models.file import Contents, write_model
 
-        write_model(given["save"], Contents(model))
+        write_model(given["save"], Contents(model, id_column=files.id_column))
     if output:
         write_results(given, model, files, *model.forward(files), model.output_names)
     if given["rebuilt"]:

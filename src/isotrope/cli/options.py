@@ -134,8 +134,8 @@ mapping = _together(
 reading = _together(
     click.argument("files", metavar="FILE...", nargs=-1, required=True),
     click.option("--rows", callback=_rows, metavar="FROM:TO", help="Use a range of the rows, counted from 0."),
-    click.option("--columns", multiple=True, callback=_names, metavar="A,B", help="Analyse only these columns."),
-    click.option("--drop", multiple=True, callback=_names, metavar="A,B", help="Leave these columns out."),
+    click.option("--columns", multiple=True, callback=_names, metavar="A,B,C:F", help="Analyse only these columns."),
+    click.option("--drop", multiple=True, callback=_names, metavar="A,B,C:F", help="Leave these columns out."),
     click.option("--id", metavar="COLUMN", help="The column that names each row."),
     click.option("--label", metavar="COLUMN", help="The column that groups the rows."),
     click.option("--labels", metavar="FILE", help="A sample sheet to take --label from, or a label for each row."),
@@ -147,6 +147,8 @@ reading = _together(
     click.option("--decimal", metavar="MARK", help='The decimal mark, "." or ",".'),
     click.option("--encoding", help="The text encoding."),
     click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
+    click.option("--skip", default="0", metavar="LINES", help="Leave out so many top lines, or ranges: 2:3,40:"),
+    click.option("--keep-totals", is_flag=True, help="Read rows that look like totals as data."),
     click.option("--device", help="Multiply on this torch device, such as cuda."),
 )
 

@@ -53,6 +53,8 @@ class Schema:
         The value of white, if the rows are pixels, or of the loudest sample, if they are sound.
     sample_rate : int or None
         The rows in a second, if they are sound.
+    positions : sequence of int or None
+        Where a file has the columns, counted from 1 as its reading options count them.
     """
 
     width: int
@@ -62,6 +64,7 @@ class Schema:
     image_shape: tuple[int, ...] | None = None
     full_scale: float | None = None
     sample_rate: int | None = None
+    positions: Sequence[int] | None = None
 
     @classmethod
     def of(cls, width: int, stored: DType, names: tuple[Name, ...] | None = None) -> Schema:
@@ -97,6 +100,11 @@ class Schema:
         """Whether each row has a shape, and is more than one line of a picture's pixels."""
         shape = self.image_shape
         return shape is not None and not (1 in shape[:2] and shape[2:] in ((), (3,)))
+
+    @property
+    def keys(self) -> Sequence[Name]:
+        """What a message calls each column: its name, its position in a file, or its index."""
+        return self.names or self.positions or range(self.width)
 
     @property
     def labels(self) -> list[str]:

@@ -7,18 +7,27 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice, pairwise
+
+import numpy as np
 
 from isotrope.core.errors import InputError, option
 from isotrope.core.schema import listed
 from isotrope.files.options import ReadOptions
 
+EMPTY, TEXT, ROW_NAMES, IDS, TIMES = "empty", "text or dates", "row names", "row numbers or IDs", "the time axis"
 # A measurement may count 1, 2, 3 by chance, but hardly this far.
 EVIDENT_COUNT = 10
-EMPTY = "empty"
-INDEX_NAME = re.compile(
-    r"#|n[or]\.?|obs|index|idx|row(.?(n[or]\.?|num|number|names?))?|unnamed: 0(\.\d)?|\.\.\.1", re.I
+# These may also name a measurement, as NO and obs do, so the values have to count the rows.
+COUNTER_NAME = re.compile(r"#|n[or]\.?|obs|index|idx|row(.?(n[or]\.?|num|number))?", re.I)
+ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|row.?names?|unnamed: 0(\.\d)?|\.\.\.1)|.*[a-z]I[Dd]")
+# These only hint at an ID: "pid" is one, and "lipid" is not.
+ID_HINT = re.compile(
+    r".*id|(.*[ _.-])?(subj(ect)?|patient|participant|case|sample|code|key|(?-i:[Nn]o)\.?|index)", re.I
 )
-ID_NAME = re.compile(r"(?i:(.*[ _.-])?id)|.*[a-z]I[Dd]")
+TIME_NAME = re.compile(r"(t|times?|timestamp)([ _.]?[(\[]?(s|sec|seconds|ms|us|µs|ns)[)\]]?)?|seconds", re.I)
+# What stands for the missing name of a column of row names, in our reader and in pandas.
+_UNNAMED = re.compile(r"column 1|Unnamed: 0|__index_level_0__")
 
 
 @dataclass(frozen=True)
@@ -60,16 +69,42 @@ def distinct_names(cells: Sequence[str]) -> tuple[str, ...]:
 
 
 def numbers_rows(heading: str | None, values: Iterable[float | None]) -> bool:
-    """Say whether a column's first values evidently number or identify the rows."""
-    named = heading is not None and bool(INDEX_NAME.fullmatch(heading) or ID_NAME.fullmatch(heading))
-    seen: set[float] = set()
-    for at, value in enumerate(values):
-        if value is None or value % 1 != 0 or value in seen:
-            return False
-        if not named and not (value - 1 in seen or (at == 0 and value in (0, 1))):
-            return False
-        seen.add(value)
-    return len(seen) >= (2 if named else EVIDENT_COUNT)
+    """Say whether a column's name and first values both show an ID. None heads an unnamed first column."""
+    if heading is not None and ID_NAME.fullmatch(heading):
+        return _are_distinct_codes(list(values), 2)
+    if heading is None:
+        return _counts_rows(list(values), EVIDENT_COUNT)
+    return bool(COUNTER_NAME.fullmatch(heading)) and _counts_rows(list(values), 2)
+
+
+def times_rows(heading: str | None, values: Iterable[float | None]) -> bool:
+    """Say whether a column is named as time, and rises by steps that are even but for rounding and jitter."""
+    if not TIME_NAME.fullmatch(heading or "") or len(times := list(values)) < EVIDENT_COUNT:
+        return False
+    steps = np.diff(np.array(times, float))
+    with np.errstate(all="ignore"):
+        return bool((np.abs(steps / steps.mean() - 1) < 0.5).all() and steps[0] > 0)
+
+
+def _are_distinct_codes(values: Sequence[float | None], fewest: int) -> bool:
+    return all(value is not None and value % 1 == 0 for value in values) and len(set(values)) == len(values) >= fewest
+
+
+def _counts_rows(values: Sequence[float | None], fewest: int) -> bool:
+    return len(values) >= fewest and values[0] in (0, 1) and all(b == (a or 0) + 1 for a, b in pairwise(values))
+
+
+def resembles_id(heading: str | None, values: Iterable[float | None]) -> bool:
+    """Say whether the name alone, or the values alone, suggest that an analysed column is an ID."""
+    rest = iter(values)
+    first = list(islice(rest, 2))
+    if heading is not None and ID_NAME.fullmatch(heading):
+        return all(value is not None and value % 1 == 0 for value in [*first, *rest])
+    if heading is not None and ID_HINT.fullmatch(heading):
+        return _are_distinct_codes([*first, *rest], EVIDENT_COUNT)
+    if heading is not None and TIME_NAME.fullmatch(heading):
+        return times_rows(heading, [*first, *rest])
+    return _counts_rows(first, 2) and _counts_rows([*first, *rest], EVIDENT_COUNT)
 
 
 def select(
@@ -78,32 +113,60 @@ def select(
     width: int,
     options: ReadOptions,
     why_not: Callable[[int], str | None] | None = None,
+    names_rows: Callable[[int], bool] = lambda position: False,
 ) -> Selection:
-    """Choose columns. ``why_not`` says what the column at a position holds, if that is not a measurement."""
+    """Choose columns.
+
+    ``why_not`` says what the column at a position holds, if that is not a measurement. ``names_rows`` says whether a
+    column of text differs in every row.
+    """
     find = _finder(file, header, width)
     id_, label = (None if name is None else find(name) for name in (options.id, options.label))
-    dropped = {find(name) for name in options.drop}
-    aside: dict[str, list[str]] = {}
-    values: Sequence[int]
-    if options.columns:
-        values = [position for position in map(find, options.columns) if position not in dropped]
-        if len(set(values)) < len(values):
-            raise InputError(f"{option('columns')} names a column of {file} twice.")
-    elif why_not is None and not dropped and id_ is None and label is None:
-        values = range(width)
-    else:
-        values = []
-        for position in sorted(set(range(width)) - dropped - {id_, label}):
-            if why_not and (reason := why_not(position)):
-                aside.setdefault(reason, []).append(header[position] if header else str(position + 1))
-            else:
-                values.append(position)
-    notes = tuple(f"Set aside as {reason}: {listed(names)}." for reason, names in aside.items())
+    dropped = {position for name in options.drop for position in _span(name, find)}
+    chosen = [position for name in options.columns for position in _span(name, find) if position not in dropped]
+    if len(set(chosen)) < len(chosen):
+        raise InputError(f"{option('columns')} names a column of {file} twice.")
+    if id_ is None and options.usual_id is not None:
+        usual = (at for at, name in enumerate(header or ()) if folded(name) == folded(options.usual_id))
+        id_ = next((at for at in usual if at not in dropped and at not in chosen and at != label), None)
+
+    values: Sequence[int] = chosen if options.columns else range(width)
+    aside: dict[str, list[int]] = {}
+    if why_not or (not options.columns and (dropped or id_ is not None or label is not None)):
+        others = sorted(set(range(width)).difference(chosen, dropped, (id_, label)))
+        reasons = {at: reason for at in others if why_not and (reason := why_not(at))}
+        values = chosen if options.columns else [at for at in others if at not in reasons]
+        for at, reason in reasons.items():
+            aside.setdefault(reason, []).append(at)
+    if id_ is None:
+        # Row names that are words say most. Those that are numbers often just count, so they come last.
+        unnamed, text = aside.get(ROW_NAMES, []), aside.get(TEXT, [])
+        likeliest = chain(
+            aside.get(TIMES, ()), filter(names_rows, unnamed), aside.get(IDS, ()), filter(names_rows, text)
+        )
+        id_ = next(chain(likeliest, unnamed), None)
+
+    def names(positions: Sequence[int]) -> tuple[str, ...]:
+        return tuple(header[at] if header else str(at + 1) for at in positions)
+
+    aside = {} if options.columns else aside
+    notes = tuple(f"Set aside as {reason}: {listed(names(positions))}." for reason, positions in aside.items())
     if not values:
         raise InputError(" ".join([f"{file} has no columns of numbers to analyse.", *notes]))
-    id_name = None if id_ is None else header[id_] if header else "id"
+    id_name = None if id_ is None else header[id_] if header and not _UNNAMED.fullmatch(header[id_]) else "id"
     label_name = None if label is None else header[label] if header else "label"
-    return Selection(header, width, values, id_, label, id_name, label_name, notes, tuple(aside.get(EMPTY, ())))
+    return Selection(header, width, values, id_, label, id_name, label_name, notes, names(aside.get(EMPTY, ())))
+
+
+def _span(name: str, find: Callable[[str], int]) -> range:
+    """Return the position of one column, or those of a range such as x1:x9, which includes both ends."""
+    try:
+        return range(position := find(name), position + 1)
+    except InputError:
+        if name.count(":") != 1:
+            raise
+    first, last = (find(end.strip()) for end in name.split(":"))
+    return range(first, last + 1) if first <= last else range(first, last - 1, -1)
 
 
 def _finder(file: str, header: tuple[str, ...] | None, width: int) -> Callable[[str], int]:

@@ -55,6 +55,8 @@ def open_dataset(
     # The first file decides what is a measurement, so that a column cannot be set aside in some files only.
     unnamed = first.header is None and isinstance(first.values, range)
     alike = options if unnamed else replace(options, columns=tuple(map(first.name, first.values)))
+    if first.header and first.id is not None:
+        alike = replace(alike, usual_id=first.name(first.id))
     for file in files[1:]:
         readers.append(read(file, alike))
         if fault := _disagreement(first, readers[-1].selection, chosen=bool(options.columns)):
@@ -97,9 +99,14 @@ class Dataset(Source):
         self.dtype: DType = np.result_type(*{reader.dtype for reader in readers})
         self.image_shape = readers[0].image_shape
         self.id_name, self.label_name = chosen.id_name, chosen.label_name
+        self.id_column = chosen.name(chosen.id) if chosen.header and chosen.id is not None else None
 
         self.schema = replace(Schema.of(self.n_columns, self.dtype, self.names), **_medium(readers[0]))
         self._sparse = next((r.array.sparse for r in readers if isinstance(r, ArrayReader) and r.array.sparse), None)
+        if self.names is None:
+            whole = isinstance(chosen.values, range)
+            positions = range(1, self.n_columns + 1) if whole else tuple(at + 1 for at in chosen.values)
+            self.schema = replace(self.schema, positions=positions)
 
         rows = options.rows
         must_count = options.labels is not None or min(rows.start or 0, rows.stop or 0) < 0

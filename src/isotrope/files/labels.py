@@ -23,7 +23,7 @@ from isotrope.files.lines import Lines, check_decoded, decode
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import Notes
 from isotrope.files.stored import Stored
-from isotrope.files.tables.dialect import open_quote, split_records
+from isotrope.files.tables.dialect import open_quote, split_rows
 
 # Cells that are held as Python strings take about this many times the room of their text.
 _TEXT_GROWTH = 8
@@ -167,21 +167,22 @@ def _text_rows(file: Stored, options: ReadOptions) -> list[list[str]]:
     # Labels have spaces of their own, so those part columns only where one is asked for by name.
     for mark in "\t,;|" + " " * (options.label is not None):
         with suppress(InputError):
-            widths = [len(cells) for _, cells in split_records(file.name, trial, mark)[0]]
+            widths = [len(cells) for _, cells in split_rows(file.name, trial, mark)[0]]
             if widths and 2 * sum(width > 1 for width in widths) > len(widths) and widths[-1] > 1:
                 break
     else:
         return [[_unquoted(line)] for line in lines]
-    records, unclosed = split_records(file.name, text, mark)
+    records, unclosed = split_rows(file.name, text, mark)
     if unclosed:
         raise open_quote(file.name, len(records) + 1)
     return [cells for _, cells in records]
 
 
 def _workbook_rows(file: Stored) -> list[list[str]]:
-    from isotrope.files.tables.workbook import sheet_records
+    from isotrope.files.tables.workbook import open_sheet
 
-    return [cells for _, cells in sheet_records(file, None)[0]]
+    sheet = open_sheet(file, ReadOptions())[0]
+    return [cells for _, cells in sheet.rows(sheet.lines)]
 
 
 def _parquet_rows(file: Stored) -> list[list[str]]:

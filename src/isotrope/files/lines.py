@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import codecs
-import math
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
-import charset_normalizer
 import numpy as np
+from chardetng_py import EncodingDetector
 
+from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError, option
 from isotrope.files.reader import CHUNK_BYTES, MAX_LINE_BYTES
 from isotrope.files.stored import Stored
@@ -18,13 +18,19 @@ from isotrope.files.stored import Stored
 HEAD_BYTES = 256 * 2**10
 # The last block holds at least this much, so that totals and notes below a table are seen together.
 TAIL_BYTES = 16 * 2**10
-# What spreadsheets and editors save. With every other encoding in the running, a few accents are often misjudged.
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp932", "cp949", "cp950"]
-ENCODINGS += ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "mac_roman"]
 LINE_END = re.compile(rb"\r\n?|\n")
+# Line ends are counted in slices that stay in cache.
+_COUNTED_BYTES = 2**18
+# A byte-order mark states the encoding. UTF-32's comes first, since it begins with UTF-16's.
+_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32"}
+_MARKS |= {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16", codecs.BOM_UTF8: "utf-8"}
+# The detector uses the web's names, which stand for these wider codecs in Python.
+_CODECS = {"GBK": "gb18030", "Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950", "windows-874": "cp874"}
 
 
 class Lines:
+    """The text of a file, which can be read as often as needed."""
+
     def __init__(self, file: Stored, encoding: str | None) -> None:
         self.file = file
         self.encoding = codecs.lookup(encoding or _encoding(file)).name
@@ -41,6 +47,22 @@ class Lines:
             rest = piece[end:] if end else rest + piece
         if rest:
             yield rest
+
+    def numbered(self, skipped: Sequence[range]) -> Generator[tuple[bytes, range], None, None]:
+        """Yield blocks with their lines' numbers. Skipped lines inside a block are made blank, to keep the count."""
+        line = 1
+        for block in self.blocks():
+            numbers = range(line, line + count_lines(block))
+            line = numbers.stop
+            if here := [lines for lines in skipped if lines.start < numbers.stop and numbers.start < lines.stop]:
+                kept = np.flatnonzero(~is_among(np.array(numbers), here)).tolist()
+                if not kept:
+                    continue
+                texts, blanks = block.splitlines(keepends=True), [b"\r\n"] * (kept[-1] + 1)
+                for at in kept:
+                    blanks[at] = texts[at]
+                block, numbers = b"".join(blanks[kept[0] :]), numbers[kept[0] : kept[-1] + 1]
+            yield block, numbers
 
     def _check_length(self, rest: bytes, piece: bytes) -> None:
         before = len(rest) - 1 - max(rest.rfind(b"\n"), rest.rfind(b"\r"))
@@ -77,21 +99,29 @@ def check_decoded(file: str, texts: Iterable[str]) -> None:
         raise InputError(f"{file} is not all in UTF-8. Name its encoding with {option('encoding')}.") from None
 
 
+def is_among(numbers: Array, ranges: Sequence[range]) -> Array:
+    found = np.zeros(len(numbers), bool)
+    for lines in ranges:
+        found |= (lines.start <= numbers) & (numbers < lines.stop)
+    return found
+
+
 def count_lines(block: bytes) -> int:
-    codes = np.frombuffer(block, np.uint8)
-    ends = codes == ord("\n")
-    if b"\r" in block:
-        ends[:-1] |= (codes[:-1] == ord("\r")) & ~ends[1:]
-    return int(np.count_nonzero(ends[:-1])) + bool(block)
+    codes, has_returns, count = np.frombuffer(block, np.uint8), b"\r" in block, int(bool(block))
+    for start in range(0, len(codes) - 1, _COUNTED_BYTES):
+        part = codes[start : start + _COUNTED_BYTES + 1]
+        ends = part == ord("\n")
+        if has_returns:
+            ends[:-1] |= (part[:-1] == ord("\r")) & ~ends[1:]
+        count += int(np.count_nonzero(ends[:-1]))
+    return count
 
 
 def _encoding(file: Stored) -> str:
+    if stated := [name for mark, name in _MARKS.items() if file.magic.startswith(mark)]:
+        return stated[0]
+    detector = EncodingDetector()
     with file.open() as stream:
-        head = stream.read(HEAD_BYTES)
-    if len(head) == HEAD_BYTES:
-        # Cut between two characters: no byte below "0" continues one, and UTF-16 and UTF-32 keep in step with 4.
-        head = head[: next((at for at in range(HEAD_BYTES - 4, 0, -4) if head[at] < ord("0")), None)]
-    # The library scores prose, and tables look like noise to it. So it rules nothing out, and valid UTF-8 comes first.
-    matches = charset_normalizer.from_bytes(head, threshold=math.inf, cp_isolation=ENCODINGS)
-    best = min(matches, key=lambda match: not (match.encoding == "utf_8" and match.multi_byte_usage), default=None)
-    return "utf-8" if best is None or best.encoding == "ascii" else best.encoding
+        detector.feed(head := stream.read(HEAD_BYTES), last=len(head) < HEAD_BYTES)
+    name = detector.guess(tld=None, allow_utf8=True)
+    return _CODECS.get(name, name)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from dataclasses import dataclass, field
 from os import PathLike
 
@@ -12,7 +14,8 @@ from isotrope.core.errors import InputError, option
 class ReadOptions:
     """Which rows and columns to read, and what to assume where a file leaves it open.
 
-    A column is given by its name or, where no column has that name, by its position counted from 1.
+    A column is given by its name or, where no column has that name, by its position counted from 1. In
+    ``columns`` and ``drop``, ``"x1:x9"`` stands for those two and all between them.
     """
 
     columns: tuple[str, ...] = ()
@@ -38,8 +41,34 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     header: bool | None = None
+    skip: int | str = 0
+    """Lines of text, or rows of a sheet, to leave out: a count from the top, or ranges such as ``"2:3,40:"``."""
+    keep_totals: bool = False
+    """Whether rows that look like totals or means are data."""
+    time_axis: bool = False
+    """Whether an evenly rising column named as time is carried as the ID, and not analysed. ``ica`` sets this."""
+    usual_id: str | None = None
+    """The column that serves as ``id`` if that is not given, in any file that has it."""
+
+    @property
+    def skipped_lines(self) -> list[range]:
+        """The lines that ``skip`` names, counted from 1, as ranges in rising order."""
+        found = []
+        for part in str(self.skip).replace(" ", "").split(","):
+            if not (ends := re.fullmatch(r"([0-9]{1,18})|([0-9]{0,18}):([0-9]{0,18})", part)):
+                raise InputError(f'{option("skip")} takes a count of lines, or ranges such as 2:3,40:; got "{part}".')
+            first, last = int(ends[2] or 1), int(ends[1] or ends[3] or sys.maxsize - 1)
+            if not ends[1] and not 1 <= first <= last:
+                raise InputError(f'{option("skip")} counts lines from 1, and a range must rise; got "{part}".')
+            found.append(range(first, last + 1))
+        return sorted(filter(None, found), key=lambda lines: lines.start)
+
+    def skipping(self, first: int, last: int | None) -> str:
+        """Spell the option that leaves out these lines too, for a message. No ``last`` means to the end."""
+        return option("skip", f"{self.skip}," * bool(self.skipped_lines) + f"{first}:{last or ''}")
 
     def __post_init__(self) -> None:
+        self.skipped_lines  # noqa: B018 - Refuses a bad value now.
         if self.rows.step is not None and self.rows.step < 1:
             raise InputError(f"The step of {option('rows')} must be at least 1; got {self.rows.step}.")
         if self.decimal not in (None, ".", ","):

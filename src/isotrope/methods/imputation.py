@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -35,6 +37,7 @@ _FILL_ERROR = 5e-8
 # The ridge is divided by this power of the share of cells that are seen. In trials, EM then coped with 40%.
 _SEEN_POWER = 3
 
+_EMPTIEST_SHOWN = 5
 _REFUSE_MISSING = MissingValues()
 
 
@@ -72,6 +75,26 @@ def without_missing(source: Source, policy: str, pairwise: bool = False) -> tupl
     imputed = Prepared(source, missing_values.impute, schema, on_device=policy == "drop")
     imputed.imputed_scatter = hidden
     return imputed, missing_values
+
+
+@contextmanager
+def blaming_empty_columns(source: Source, policy: str) -> Iterator[None]:
+    """If a fit fails because dropping has left it no rows to speak of, name the columns that cost them."""
+    try:
+        yield
+    except InputError as error:
+        if policy != "drop" or not source.rereadable or "n_samples=" not in str(error):
+            raise
+        seen = Prepared(source, lambda block: block).reduce(_Seen.of)
+        if seen.complete > 1 or not seen.rows:
+            raise
+        shares = seen.share_empty
+        worst = [at for at in np.argsort(-shares, kind="stable")[:_EMPTIEST_SHOWN].tolist() if shares[at]]
+        raise InputError(
+            f"{option('missing', 'drop')} leaves {seen.complete} of {seen.height:,} rows. The emptiest columns are "
+            + ", ".join(f"{quoted(source.schema.keys[at])} ({shares[at]:.0%})" for at in worst)
+            + f". Leave some of them out, or pass {option('missing', 'em')} to estimate the empty cells."
+        ) from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +144,7 @@ def _column_means(source: Source) -> _Seen:
     seen = Prepared(source, lambda block: block).reduce(_Seen.of)
     if not seen.weight.all():
         column = int(seen.weight.argmin())
-        name = column if source.schema.names is None else source.schema.names[column]
+        name = source.schema.keys[column]
         raise InputError(f"Column {quoted(name)} has no values to estimate its empty cells from. Leave it out.")
     return seen
 

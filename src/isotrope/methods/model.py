@@ -17,7 +17,7 @@ from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, SavedFields, chosen_options
 from isotrope.core.schema import Schema
 from isotrope.core.summary import Summary
-from isotrope.methods.imputation import without_missing
+from isotrope.methods.imputation import blaming_empty_columns, without_missing
 from isotrope.methods.missing import MissingValues
 from isotrope.passes.products import apply
 from isotrope.sources.source import RowFunction, Source
@@ -68,7 +68,8 @@ class Model(Generic[FittedResult]):
     @job
     def fit(cls, method: Method[FittedResult], source: Source, missing: str = "error") -> Model[FittedResult]:
         complete, missing_values = without_missing(source, missing, getattr(method, "takes_pairwise", False))
-        result = method.fit(complete)
+        with blaming_empty_columns(source, missing):
+            result = method.fit(complete)
         return cls(source.schema, missing_values.counted(source.n_rows, result.centre.rows), result)
 
     def to_fields(self) -> Fields:

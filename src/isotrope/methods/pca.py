@@ -384,7 +384,7 @@ class PCAResult:
         columns = spectrum.standardization.scaled_sum_of_squares
         if not self.options.scale and schema.width > 1 and columns.max() > _DOMINANT * spectrum.standardization.total:
             facts.append(
-                f"Column {quoted((schema.names or range(schema.width))[columns.argmax()])} holds "
+                f"Column {quoted(schema.keys[int(columns.argmax())])} holds "
                 f"{columns.max() / spectrum.standardization.total:.2%} of the variance. "
                 f"If the columns' units differ, use {option('scale', True)}."
             )

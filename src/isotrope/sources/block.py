@@ -75,7 +75,7 @@ class Block:
     labels: Sequence[str] | None = None
     path: str | None = None
     weights: Vector | None = None
-    names: tuple[Name, ...] | None = None
+    names: Sequence[Name] | None = None
     job_rows: int = 0
     planner: Planner = FOR_A_PROGRAM
 

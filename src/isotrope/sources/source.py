@@ -99,7 +99,7 @@ class Source:
 
     def blocks(self) -> Iterator[Block]:
         """Yield the rows with all that a pass needs to know of them."""
-        start, names = 0, self.schema.names
+        start, names = 0, self.schema.keys
         for block in self.read():
             weights = block.weights if self.weights is None else self.weights[start : start + len(block)]
             start += len(block)

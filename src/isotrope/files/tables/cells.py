@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from isotrope.core.errors import InputError, option
@@ -29,14 +30,20 @@ PLAIN = {
 }
 # Full-width digits and signs, as East Asian keyboards type them.
 NARROW = {code + 0xFEE0: code for code in range(ord("+"), ord("9") + 1)}
+# A number with a currency sign or a unit. An ordinal such as 1st, or a label such as "1. Never", is a word.
 WITH_UNIT = re.compile(
-    r"[-+]?([$£¥€₹])\s?[-+]?\d[\d.,\s]*|[-+]?\d[\d.,]*\s?([$£¥€₹%‰°]\w?|(?<=\s)[^\W\d]\S{0,7}|[a-zµ]{1,3})"
+    r"[-+]?([$£¥€₹])\s?[-+]?\d[\d.,\s]*"
+    r"|[-+]?\d(?:[\d.,]*\d)?\s?([$£¥€₹%‰°]\w?|(?<=\s)[^\W\d]\S{0,7}|(?!(?:st|nd|rd|th)$)[a-zµ]{1,3})"
 )
+# A column with at most this many different numbers may be a category, as 1, 2 and "3+" are.
+MOST_LEVELS = 12
+# More columns than this would tell no more about what kind of row one is.
+TELLING_COLUMNS = 200
 # So many numbers written one way outweigh any slip.
 DECISIVE_VOTES = 100
 
 
-class Record(NamedTuple):
+class Row(NamedTuple):
     """The cells of one row, and the line where it starts."""
 
     line: int
@@ -44,6 +51,14 @@ class Record(NamedTuple):
 
     def is_filled(self) -> bool:
         return any(map(str.strip, self.cells))
+
+    def has_number(self) -> bool:
+        """Say whether there is a number among the cells, or in a very long row among those at either end."""
+        first, last = (
+            self.cells[:TELLING_COLUMNS],
+            self.cells[max(TELLING_COLUMNS, len(self.cells) - TELLING_COLUMNS) :],
+        )
+        return any(map(is_number, first + last))
 
 
 def number(cell: str, decimal: str, unit: str = "") -> float | None:
@@ -69,7 +84,7 @@ def number(cell: str, decimal: str, unit: str = "") -> float | None:
         return None
 
 
-def reading(cell: str) -> float | None:
+def loose_number(cell: str) -> float | None:
     """Return a cell's value with either decimal mark and any unit, which is enough to tell the layout."""
     if (value := number(cell, ".")) is not None:
         return value
@@ -78,11 +93,16 @@ def reading(cell: str) -> float | None:
 
 
 def is_number(cell: str) -> bool:
-    return (value := reading(cell)) is not None and not math.isnan(value)
+    return (value := loose_number(cell)) is not None and not math.isnan(value)
 
 
 def is_word(cell: str) -> bool:
-    return reading(cell) is None
+    return loose_number(cell) is None
+
+
+def shown(cell: str) -> str:
+    """Quote a cell for a message, with any invisible character spelled out."""
+    return '"' + "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in cell.strip()[:40]) + '"'
 
 
 def is_comment(cells: list[str]) -> bool:
@@ -90,37 +110,59 @@ def is_comment(cells: list[str]) -> bool:
     return cells[0] == "#" or cells[0].startswith(("# ", "##", "```", "\x1a"))
 
 
-def filled(records: Iterable[Record], columns: Sequence[int]) -> dict[int, list[str]]:
-    """Return the cells that are not missing, for each of some ascending columns that has any."""
-    found: dict[int, list[str]] = {}
-    for _, cells in records:
-        for at in columns:
-            if at >= len(cells):
-                break
-            if cells[at].strip().lower() not in MISSING:
-                found.setdefault(at, []).append(cells[at])
+def filled(rows: Iterable[Row], columns: Sequence[int]) -> dict[int, list[str]]:
+    """Return the cells that are not missing, for each of some columns that has any."""
+    by_column = list(zip_longest(*(cells for _, cells in rows), fillvalue=""))
+    found = {}
+    for at in filter(range(len(by_column)).__contains__, columns):
+        # Plain numbers need no look at each cell, unless one is "nan".
+        if (values := plain_numbers(by_column[at])) and not any(map(math.isnan, values)):
+            found[at] = list(by_column[at])
+        elif cells := [cell for cell in by_column[at] if cell.strip().lower() not in MISSING]:
+            found[at] = cells
     return found
 
 
 def holds_numbers(cells: Sequence[str]) -> bool:
-    """Say whether a column is meant to be numeric. A word counts once, so many cells of "<0.1" do not hide it."""
+    """Say whether a column is meant to be numeric, so that any word in it is a fault to report."""
     if values := plain_numbers(cells):
         return not all(map(math.isnan, values))
-    unit, numbers, words = common_unit(cells), 0, set()
-    for cell in cells:
+    unit, numbers, words = common_unit(cells), Counter[float](), Counter[str]()
+    for cell, count in Counter(cells).items():
         value = number(cell, ".", unit)
-        if value is None and (value := number(cell, ",", unit)) is None:
-            words.add(cell.strip())
+        if (value is None and (value := number(cell, ",", unit)) is None) or lacks_unit(cell, unit, value):
+            words[cell.strip()] += count
         elif not math.isnan(value):
-            numbers += 1
-    return numbers >= max(1, len(words))
+            numbers[value] += count
+    if not words or not numbers:
+        return bool(numbers)
+    # A word that comes once is a slip. So is a spreadsheet's error, and "<0.1" is a measurement under its limit.
+    labels = sum(count for word, count in words.items() if word[0] not in "<#")
+    if (
+        labels > 1
+        and len(numbers) <= MOST_LEVELS
+        and numbers.total() + words.total() >= 2 * (len(numbers) + len(words))
+    ):
+        return False
+    return len(numbers) >= len(words) or 2 * words.total() <= numbers.total()
+
+
+def has_word(cells: Sequence[str]) -> bool:
+    return not plain_numbers(cells) and any(map(is_word, set(cells)))
+
+
+def lacks_unit(cell: str, unit: str, value: float | None) -> bool:
+    """Say whether a number lacks its column's unit. Zero is often written bare, and needs none."""
+    return unit not in cell and bool(value) and value == value
 
 
 def common_unit(cells: Sequence[str]) -> str:
     """Return the unit or currency sign that most of a column's cells carry, or nothing."""
     if plain_numbers(cells):
         return ""
-    units = Counter(_unit(cell) for cell in cells if cell.strip().lower() not in MISSING)
+    units: Counter[str] = Counter()
+    for cell, count in Counter(cells).items():
+        units[_unit(cell)] += count * (cell.strip().lower() not in MISSING)
     return next((unit for unit, count in units.most_common(1) if count > max(1, units.total() / 2)), "")
 
 

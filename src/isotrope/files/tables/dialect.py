@@ -10,7 +10,7 @@ from itertools import islice
 
 from isotrope.core.errors import InputError
 from isotrope.files.reader import MAX_TABLE_COLUMNS, check_columns
-from isotrope.files.tables.cells import Record, is_number
+from isotrope.files.tables.cells import Row, is_number
 from isotrope.files.tables.layout import BODY_ROWS, TOP_ROWS, common_width
 
 # In order of preference: the earlier a mark, the less likely it is to be part of a cell. A space stands for any run.
@@ -18,17 +18,18 @@ SEPARATORS = "\t;|, "
 # The separator is judged on the last cells of the last rows among the top ones, within these bounds.
 TRIAL_CELLS = 50
 TRIAL_CHARACTERS = 2**18
+QUOTED_NUMBER = re.compile(r'"[\d.]+"')
 EXCEL_HINT = re.compile(r'"?sep=([^\w\r\n"])"?[\r\n]')
 
 
-def split_records(file: str, text: str, separator: str, first_line: int = 1) -> tuple[list[Record], str]:
+def split_rows(file: str, text: str, separator: str, first_line: int = 1) -> tuple[list[Row], str]:
     """Return the rows, and the text of a last one whose quote is still open. A blank line has no cells."""
     lines = io.StringIO(text, newline="").readlines()
     _check_widths(file, lines, separator)
     tidy = [line.replace("\t", " ").strip() + "\n" for line in lines] if separator == " " else lines
     # The extra line is an empty row, unless an open quote swallows it.
     reader = csv.reader([*tidy, "\n"], delimiter=separator, skipinitialspace=True)
-    records, done = [], 0
+    rows, done = [], 0
     try:
         for cells in reader:
             if reader.line_num > len(lines):
@@ -36,11 +37,23 @@ def split_records(file: str, text: str, separator: str, first_line: int = 1) -> 
             if reader.line_num > done + 1:
                 # A quote left open in one row and "closed" by the next would merge the two.
                 next(csv.reader(tidy[done : reader.line_num], delimiter=separator, skipinitialspace=True, strict=True))
-            records.append(Record(first_line + done, [] if len(cells) == 1 and lines[done].isspace() else cells))
+            rows.append(Row(first_line + done, [] if len(cells) == 1 and lines[done].isspace() else cells))
             done = reader.line_num
     except csv.Error:
         raise open_quote(file, first_line + done) from None
-    return records, "".join(lines[done:])
+    return rows, "".join(lines[done:])
+
+
+def quoted_columns(text: str, separator: str) -> set[int]:
+    """Return the columns where a plain number is in quotes beside a bare one, which is how R writes a category."""
+    found: set[int] = set()
+    if QUOTED_NUMBER.search(text):
+        with suppress(InputError):
+            # Tripled quotes survive the split.
+            for _, cells in split_rows("", text.replace('"', '"""'), separator)[0]:
+                if any(map(is_number, cells)):
+                    found.update(at for at, cell in enumerate(cells) if QUOTED_NUMBER.fullmatch(cell))
+    return found
 
 
 def open_quote(file: str, line: int) -> InputError:
@@ -75,17 +88,16 @@ def find_separator(file: str, text: str) -> str:
 
 def _score(file: str, text: str, mark: str) -> tuple[int, int]:
     """Return how many characters a mark leaves in numbers, and how many rows it leaves of the usual width."""
-    records: list[Record] = []
+    rows: list[Row] = []
     # A quote left open is reported later, and must not hide the separator.
     for trial in (text, text.replace('"', "")):
         with suppress(InputError):
-            records = records or list(filter(Record.is_filled, split_records(file, trial, mark)[0]))
-    if not records or (width := common_width(records[-BODY_ROWS:])) == 1:
+            rows = rows or list(filter(Row.is_filled, split_rows(file, trial, mark)[0]))
+    if not rows or max(len(cells) for _, cells in rows) == 1 or (width := common_width(rows)) == 1:
         return 0, 0
-    rows = [cells for _, cells in records if len(cells) == width]
-    return sum(
-        len(cell.strip()) for cells in rows[-BODY_ROWS:] for cell in cells[-TRIAL_CELLS:] if is_number(cell)
-    ), len(rows)
+    even = [cells for _, cells in rows if len(cells) == width]
+    tried = (cell for cells in even[-BODY_ROWS:] for cell in cells[-TRIAL_CELLS:])
+    return sum(len(cell.strip()) for cell in tried if is_number(cell)), len(even)
 
 
 def _check_widths(file: str, lines: list[str], separator: str) -> None:

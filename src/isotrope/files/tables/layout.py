@@ -1,49 +1,67 @@
-"""Where the table begins among the rows of a text file or sheet: what is above it, and its header."""
+"""Where the table lies among the rows of a text file or sheet: its header, and what is above and below it."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from isotrope.core.errors import InputError, on_command_line, option
+from isotrope.files.options import ReadOptions
 from isotrope.files.reader import MAX_TABLE_COLUMNS, check_columns
-from isotrope.files.tables.cells import Record, holds_numbers, is_comment, is_number, is_word, reading
+from isotrope.files.tables.cells import (
+    TELLING_COLUMNS,
+    Row,
+    holds_numbers,
+    is_comment,
+    is_number,
+    is_word,
+    loose_number,
+)
 
 # Instruments write up to a few hundred lines of settings above their readings.
 TOP_ROWS = 400
 # These many rows, at the end of the top ones, show the table's width and which columns are numeric.
 BODY_ROWS = 30
-# More numeric columns than this would tell no more about which row is the header.
-TELLING_COLUMNS = 200
 # Fewer rows than this do not show what is usual for a column.
 USUAL_ROWS = 10
-# One row of data in 60 runs one way by chance across this many columns. Beside a name, rising whole ones need three.
+# A first row that only rises or only falls looks like names from this many columns: chance does that to 1 row in 60.
 ORDERED_COLUMNS = 5
 YEARS = frozenset(range(1800, 2101))
+SUMMARY = re.compile(
+    r"((grand|sub|overall) ?)?(totals?|sum|mean|average|median|st\.? ?dev)\W*|totals?\b.*:|"
+    r"summe|gesamt|totale|totaal|итого|合计|总计|合計",
+    re.I,
+)
+# These are also codes of places and products, so they name a summary only below another.
+DEVIATIONS = ("sd", "std", "se")
 
 
 @dataclass(frozen=True)
-class Outline:
+class TableLayout:
     headings: list[str] | None
     width: int
     start: int
-    """The index of the first record of data."""
+    """The index of the first row of data."""
     notes: list[str]
 
 
-def find_layout(file: str, word: str, records: Sequence[Record], header: bool | None) -> Outline:
-    """Find the table in a file's first records, none of them empty. ``word`` is "line" or "row"."""
-    top = records[:TOP_ROWS]
-    body = top[len(top) // 2 :][-BODY_ROWS:]
+def find_layout(file: str, word: str, filled_rows: Sequence[Row], options: ReadOptions) -> TableLayout:
+    """Find the table in a file's first rows. ``word`` is what messages call one: "line" or "row"."""
+    top, header = filled_rows[:TOP_ROWS], options.header
     width = common_width(top)
     check_columns(file, width, MAX_TABLE_COLUMNS)
-    rows = [cells for _, cells in body if len(cells) == width] or [cells for _, cells in top if len(cells) == width]
-    columns = list(zip(*rows, strict=True))
+    fitting = [row for row in top if len(row.cells) == width]
+    body = [row for row in fitting if row.has_number()] or fitting
+    columns = list(zip(*(cells for _, cells in body[len(body) // 2 :][-BODY_ROWS:]), strict=True))
     numeric = list(islice((at for at, column in enumerate(columns) if holds_numbers(column)), TELLING_COLUMNS))
     used = next(at + 1 for at in reversed(range(width)) if any(map(str.strip, columns[at])))
     at, start = _header_and_start(top, numeric or list(range(width)[:TELLING_COLUMNS]), used, header)
+    if any(lines.start == 1 for lines in options.skipped_lines) and (at is not None or start or header):
+        # The caller has said where the table begins, so nothing more is a title.
+        at, start = (None, 0) if header is False else (0, start if at == 0 else 1)
     notes = []
     if at is None and header is not False:
         if header or _names_are_numbers(file, word, top[start:], numeric):
@@ -56,37 +74,62 @@ def find_layout(file: str, word: str, records: Sequence[Record], header: bool | 
         where = f"{word} {skipped[0]}" if len(skipped) == 1 else f"{len(skipped)} {word}s"
         notes.append(f"Skipped {where} of {file}, above the data.")
     if at is None:
-        return Outline(None, width, start, notes)
+        if header is None and is_word(top[start].cells[0]):
+            notes.append(
+                f"Read {word} {top[start].line} of {file} as data. If it has the column names, pass {_header()}."
+            )
+        return TableLayout(None, width, start, notes)
 
     line, headings = top[at].line, _uncommented(top[at].cells, width)
     names = [cells[0] for _, cells in top[start:]]
     fractional = any(is_number(name) and not name.strip().isdecimal() for name in names)
-    if 1 < len(headings) == used - 1 and len(set(names)) == len(names) and not fractional:
+    if 1 < len(headings) == used - 1 and (0 not in numeric or (len(set(names)) == len(names) and not fractional)):
         # R leaves out the heading of its row names.
         headings = ["", *headings]
     if len(headings) < used:
         raise InputError(
-            f"{file}, {word} {line}: the header names {len(headings)} of {used} columns. Mend it, pass "
-            f"{_no_header()} if it is a title, or pass {option('separator')} if the rows were split wrongly."
+            f"{file}, {word} {line}: the header names {len(headings)} of {used} columns. Mend it, leave it out with "
+            f"{options.skipping(line, line)}, or pass {option('separator')} if the rows were split wrongly."
         )
     while len(headings) > width and not headings[-1].strip():
         headings = headings[:-1]
     width = max(width, len(headings))
-    return Outline(headings + [""] * (width - len(headings)), width, start, notes)
+    return TableLayout(headings + [""] * (width - len(headings)), width, start, notes)
 
 
-def common_width(records: Sequence[Record]) -> int:
+def foot_start(rows: Sequence[Row], width: int, head: Sequence[Row], keep_totals: bool) -> int:
+    """Return the index among a file's last rows where notes and labelled totals begin. ``head`` has its first rows."""
+    for end in range(len(rows), 0, -1):
+        line, cells = row = rows[end - 1]
+        at, first = next(((at, cell.strip()) for at, cell in enumerate(cells) if cell.strip()), (0, ""))
+        above = rows[max(0, end - 2)]
+        if width > 1 and is_word(first) and not row.has_number():
+            alone = sum(bool(cell.strip()) for cell in cells) == 1
+            set_off = line > above.line + 1 or ":" in first or first[0] in "*#"
+            if len(cells) != width or (alone and set_off):
+                continue
+        if is_comment(cells) and not (len(cells) == width and row.has_number()):
+            continue
+        labels = [first, *above.cells[at : at + 1]] if first.lower() in DEVIATIONS else [first]
+        if keep_totals or width == 1 or not any(SUMMARY.fullmatch(label.strip()) for label in labels):
+            return end
+        # A word that labels other rows too is a category, not a total.
+        if any(other.cells[at : at + 1] == [cells[at]] for other in (*head, above) if other.line != line):
+            return end
+    return 0
+
+
+def common_width(rows: Sequence[Row]) -> int:
     """Return the usual number of cells in a row that has numbers. Rows count by their cells, so notes do not win."""
     weights: Counter[int] = Counter()
-    numeric = [cells for _, cells in records if any(map(is_number, cells[:TELLING_COLUMNS] + cells[-TELLING_COLUMNS:]))]
-    for cells in numeric or [cells for _, cells in records]:
+    for _, cells in list(filter(Row.has_number, rows)) or rows:
         weights[len(cells)] += min(len(cells), USUAL_ROWS)
     return weights.most_common(1)[0][0]
 
 
-def _header_and_start(
-    top: Sequence[Record], numeric: list[int], used: int, header: bool | None
-) -> tuple[int | None, int]:
+def _header_and_start(top: Sequence[Row], numeric: list[int], used: int, header: bool | None) -> tuple[int | None, int]:
+    """Return the index of a header of words, if there is one, and that of the first row of data."""
+
     def count(test: Callable[[str], bool], cells: list[str]) -> int:
         cells = [""] * (used - len(cells) == 1) + cells
         return sum(test(cells[at]) for at in numeric if at < len(cells))
@@ -98,20 +141,27 @@ def _header_and_start(
         fits = len(_uncommented(cells, used)) == used if is_comment(cells) else len(cells) >= used - 1
         return fits and 2 * (words := count(is_word, cells)) >= len(numeric) and words > count(is_number, cells)
 
-    def variety(at: int) -> tuple[bool, int]:
+    def variety(at: int) -> tuple[bool, int, int]:
         cells = [cell.strip() for cell in _uncommented(top[at].cells, used)]
-        return not any(cells[used:]), len(set(cells) - {""})
+        return not any(cells[used:]), len(set(cells) - {""}), sum(map(bool, cells))
 
-    solid = next((at for at, record in enumerate(top) if is_data(record.cells)), len(top))
-    wordy = [at for at in range(solid) if is_wordy(top[at].cells)]
+    first_data = next((at for at, row in enumerate(top) if is_data(row.cells)), len(top))
+    wordy = [at for at in range(first_data) if is_wordy(top[at].cells)]
     if header is False or not wordy:
-        return None, next((at for at in range(solid) if not _is_remark(top[at].cells)), min(solid, len(top) - 1))
-    # Of the wordy rows since the last empty one, the names are the most varied: groups and units have gaps and repeats.
-    at = max((at for at in wordy if top[wordy[-1]].line - top[at].line == wordy[-1] - at), key=variety)
+        return None, next(
+            (at for at in range(first_data) if not _is_remark(top[at].cells)), min(first_data, len(top) - 1)
+        )
+    # The header is in the last unbroken run of wordy rows. It is the most varied, as groups and units repeat.
+    run = [at for back, at in enumerate(reversed(wordy)) if top[at].line == top[wordy[-1]].line - back]
+    at = max(reversed(run), key=variety)
     start = at + 1
-    while start < solid < len(top) and _is_units(top[start].cells, numeric):
+    while start < first_data < len(top) and _is_units(top[start].cells, numeric):
         start += 1
     return at, start
+
+
+def _header() -> str:
+    return option("header", True)
 
 
 def _no_header() -> str:
@@ -142,26 +192,30 @@ def _uncommented(cells: list[str], width: int) -> list[str]:
     return [cells[0].removeprefix("# "), *cells[1:]]
 
 
-def _names_are_numbers(file: str, word: str, records: Sequence[Record], numeric: list[int]) -> bool:
+def _names_are_numbers(file: str, word: str, top: Sequence[Row], numeric: list[int]) -> bool:
     """Say whether the first row holds years, wavelengths or pandas' 0, 1, 2 as names. Refuse to guess in doubt."""
-    line, cells = records[0]
-    rows = [row for _, row in records[1 : BODY_ROWS + 1] if len(row) == len(cells)]
+    cells = top[0].cells
+    rows = [row for _, row in top[1 : BODY_ROWS + 1] if len(row) == len(cells)]
     over = [at for at in numeric if at < len(cells) and is_number(cells[at])]
-    names = [reading(cells[at]) or 0.0 for at in over]
+    names = [loose_number(cells[at]) or 0.0 for at in over]
     steps = [after - before for before, after in pairwise(names)]
     indexed = not cells[0].strip() and all(row[0].strip() for row in rows)
     counts = cells[indexed:] == [str(at) for at in range(len(cells) - indexed)]
-    if rows and indexed and counts:
+    marked = cells[0].startswith("#") and not any(row[0].startswith("#") for row in rows)
+    if rows and (marked or (indexed and (counts or 0 not in numeric or any(map(is_word, cells))))):
         return True
-    if not rows or not steps or min(steps) * max(steps) <= 0:
+    if not rows or not steps:
         return False
-    if indexed and 0 not in numeric:
-        return True
+    if min(steps) * max(steps) <= 0:
+        # In no order, they may still be sample numbers.
+        if len(set(names)) == len(names) and all(_dwarfs(cells[at], [row[at] for row in rows]) for at in over):
+            raise _header_or_data(file, word, top[0])
+        return False
 
     years, unlike = all(name in YEARS for name in names), 0
     enough = years or len(rows) >= USUAL_ROWS
     for at, name in zip(over, names, strict=True):
-        below = [reading(row[at]) or 0.0 for row in rows if is_number(row[at])] or [name]
+        below = [loose_number(row[at]) or 0.0 for row in rows if is_number(row[at])] or [name]
         spread = max(below) - min(below)
         far = enough and not min(below) - spread <= name <= max(below) + spread
         unlike += far or (cells[at].strip().isdecimal() and not any(row[at].strip().isdecimal() for row in rows))
@@ -171,11 +225,21 @@ def _names_are_numbers(file: str, word: str, records: Sequence[Record], numeric:
     if stands_out and (counts or (enough and is_word(cells[0]))):
         return True
     if (stands_out and enough) or (even and (enough or is_word(cells[0]))) or _alone_in_order(names, rows, over):
-        raise InputError(
-            f'{file}, {word} {line}: "{", ".join(cells[:4])[:80]}" could be column names or data. '
-            f"Pass {option('header', True)} if they are names, or {_no_header()} if they are data."
-        )
+        raise _header_or_data(file, word, top[0])
     return False
+
+
+def _header_or_data(file: str, word: str, row: Row) -> InputError:
+    return InputError(
+        f'{file}, {word} {row.line}: "{", ".join(row.cells[:4])[:80]}" could be column names or data. '
+        f"Pass {_header()} if they are names, or {_no_header()} if they are data."
+    )
+
+
+def _dwarfs(cell: str, below: list[str]) -> bool:
+    """Say whether a cell is a whole number over ten times the size of any below it."""
+    sizes = [abs(loose_number(other) or 0.0) for other in below if is_number(other)]
+    return cell.strip().isdecimal() and len(sizes) > 2 and (loose_number(cell) or 0.0) > 10 * max(sizes)
 
 
 def _alone_in_order(first: list[float], rows: list[list[str]], over: list[int]) -> bool:
@@ -186,7 +250,7 @@ def _alone_in_order(first: list[float], rows: list[list[str]], over: list[int]) 
         return False
 
     def is_alike(row: list[str]) -> bool:
-        values = [reading(row[at]) or 0.0 for at in over if is_number(row[at])]
+        values = [loose_number(row[at]) or 0.0 for at in over if is_number(row[at])]
         return values == sorted(set(values), reverse=not rising)
 
     return 2 * sum(map(is_alike, rows)) < len(rows)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import chain, pairwise
 
 from isotrope.compute.workers import ahead
 from isotrope.core.arrays import FLOAT64
-from isotrope.core.errors import option
+from isotrope.core.errors import InputError, option
 from isotrope.files.lines import HEAD_BYTES, LINE_END, Lines, count_lines, decode
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import MAX_LINE_BYTES, Reader
 from isotrope.files.stored import Stored
-from isotrope.files.tables.cells import Record, filled
-from isotrope.files.tables.dialect import find_separator, open_quote, split_records
-from isotrope.files.tables.rows import HeldReader, Pass
-from isotrope.files.tables.table import TELLING_CELLS, Table
+from isotrope.files.tables.cells import Row, filled
+from isotrope.files.tables.dialect import find_separator, open_quote, quoted_columns, split_rows
+from isotrope.files.tables.parser import TELLING_CELLS, TableParser
+from isotrope.files.tables.rows import HeldReader, RowFilter
 from isotrope.sources.block import Block
 
 # The fewest lines that show the layout of a wide file.
@@ -27,112 +28,106 @@ USUAL_GZIP_RATIO = 2
 
 def read_text(file: Stored, options: ReadOptions) -> Reader:
     lines = Lines(file, options.encoding)
-    head, complete = _head(lines)
+    head, first_line, complete = _head(lines, options.skipped_lines)
     text = decode(head)
+    if 4 * head.count(0) > len(head):
+        raise InputError(
+            f"{file.name} is full of zero bytes, as UTF-16 with no byte-order mark is. "
+            f"Pass {option('encoding', 'utf-16-le')} or {option('encoding', 'utf-16-be')}."
+        )
     separator = options.separator or find_separator(file.name, text)
-    records, unclosed = split_records(file.name, text, separator)
-    if unclosed and (complete or not any(map(Record.is_filled, records))):
-        raise open_quote(file.name, count_lines(head) - count_lines(unclosed.encode(errors="replace")) + 1)
+    rows, unclosed = split_rows(file.name, text, separator, first_line)
+    if unclosed and (complete or not any(map(Row.is_filled, rows))):
+        raise open_quote(file.name, first_line + count_lines(head) - count_lines(unclosed.encode(errors="replace")))
+    search = None if complete else partial(_search, lines, separator)
+    parser = TableParser(file.name, "line", rows, options, separator, search, quoted_columns(text, separator))
     reader: Reader
     if complete:
-        reader = HeldReader(Table(file.name, "line", records, options, separator == ";"), records)
+        reader = HeldReader(parser, rows)
     else:
-        reader = TextReader(lines, separator, records, options, len(head))
+        reader = TextReader(lines, separator, parser, len(head) / sum(bool(cells) for _, cells in rows))
     if options.encoding is None and not lines.encoding.startswith("utf"):
         reader.notes.add(f"Read {file.name} as {lines.encoding}. If its text looks wrong, pass {option('encoding')}.")
     return reader
 
 
-def _head(lines: Lines) -> tuple[bytes, bool]:
-    """Return the first lines, and whether they are all that there is."""
-    head = b""
-    with closing(lines.blocks()) as blocks:
-        for block in blocks:
+class TextReader:
+    """A long text file, read in blocks. A line has about ``line_bytes``."""
+
+    def __init__(self, lines: Lines, separator: str, parser: TableParser, line_bytes: float) -> None:
+        self._lines, self._separator, self._parser, file = lines, separator, parser, lines.file
+        self.selection, self.notes, self.dtype = parser.selection, parser.notes, FLOAT64
+        self.n_rows: int | None = None
+        size = max(file.stated_size(), file.size * (USUAL_GZIP_RATIO if file.gzipped else 1))
+        self.estimated_rows = int(size / line_bytes / (2 if lines.encoding.startswith("utf-16") else 1))
+        self.image_shape: tuple[int, ...] | None = None
+
+    def chunks(self) -> Iterator[Block]:
+        from isotrope.files.tables.blocks import parse_block
+
+        parser, data = self._parser, RowFilter(self._parser)
+        cursor = _Cursor(self._lines, self._separator, parser)
+        for text in cursor:
+            # The last block may end in notes, which only rows of cells can show.
+            parsed = None if cursor.last else parse_block(text, cursor.numbers, self._separator, parser)
+            block = data.from_block(*parsed) if parsed else data.from_rows(cursor.split(text), cursor.last)
+            parser.note_rounding(block.values)
+            yield block
+
+
+class _Cursor:
+    """One pass over the text below a table's header. ``numbers`` and ``last`` describe the current block."""
+
+    def __init__(self, lines: Lines, separator: str, parser: TableParser) -> None:
+        self._lines, self._separator, self._unclosed = lines, separator, b""
+        self._skipped = [range(1, parser.top_line), *parser.options.skipped_lines]
+        self.numbers, self.last = range(0), False
+
+    def __iter__(self) -> Iterator[bytes]:
+        blocks = chain(ahead(self._lines.numbered(self._skipped)), [(b"", range(0))])
+        for (block, numbers), (following, _) in pairwise(blocks):
+            carried, self._unclosed = self._unclosed, b""
+            self.numbers, self.last = range(numbers.start - count_lines(carried), numbers.stop), not following
+            yield carried + block
+
+    def split(self, block: bytes) -> list[Row]:
+        """Split the current block into rows. One whose quote is still open at the end is carried to the next block."""
+        name = self._lines.file.name
+        rows, unclosed = split_rows(name, decode(block), self._separator, self.numbers.start)
+        self._unclosed = unclosed.encode(errors="surrogateescape")
+        if unclosed and (self.last or len(unclosed) > MAX_LINE_BYTES):
+            raise open_quote(name, self.numbers.stop - count_lines(self._unclosed))
+        return rows
+
+
+def _head(lines: Lines, skipped: Sequence[range]) -> tuple[bytes, int, bool]:
+    """Return the first lines, the number of the very first, and whether they are all that there is."""
+    head, first_line = b"", 1
+    with closing(lines.numbered(skipped)) as blocks:
+        for block, numbers in blocks:
+            first_line = first_line if head else numbers.start
+            # Blank lines stand for any that were skipped between two blocks.
+            head += b"\r\n" * (numbers.start - first_line - count_lines(head))
             end = len(block) if len(head) + len(block) <= HEAD_BYTES else 0
             for _ in range(HEAD_LINES - count_lines(head)):
                 if len(head) + end < MAX_LINE_BYTES:
                     end = found.end() if (found := LINE_END.search(block, end)) else len(block)
             head += block[:end]
             if end < len(block):
-                return head, False
-    return head, True
+                return head, first_line, False
+    return head, first_line, True
 
 
-class TextReader:
-    """A long text file, read in blocks."""
+def _search(lines: Lines, separator: str, parser: TableParser, columns: list[int]) -> dict[int, list[str]]:
+    """Search the file for the first filled cells of some columns, so that none is set aside in error."""
+    from isotrope.files.tables.blocks import all_missing
 
-    def __init__(self, lines: Lines, separator: str, head: list[Record], options: ReadOptions, head_bytes: int) -> None:
-        self._lines, self._separator, file = lines, separator, lines.file
-        later = None if options.columns else self._later_cells
-        self._table = Table(file.name, "line", head, options, separator == ";", later)
-        self.selection, self.notes = self._table.selection, self._table.notes
-        self.dtype = FLOAT64
-        self.n_rows: int | None = None
-        size = max(file.stated_size(), file.size * (USUAL_GZIP_RATIO if file.gzipped else 1))
-        self.estimated_rows = (
-            sum(bool(cells) for _, cells in head)
-            * size
-            // head_bytes
-            // (2 if lines.encoding.startswith("utf-16") else 1)
-        )
-        self.image_shape: tuple[int, ...] | None = None
-
-    def chunks(self) -> Iterator[Block]:
-        from isotrope.files.tables.regular import read_regular
-
-        table, rows = self._table, Pass(self._table)
-        blocks = _Blocks(self._lines, self._separator, table.top_line)
-        for block in blocks:
-            parsed = None if blocks.last else read_regular(block, blocks.line, blocks.count, self._separator, table)
-            chunk = rows.of_numbers(*parsed) if parsed else rows.of_records(blocks.split(block), blocks.last)
-            table.note_rounding(chunk.values)
-            yield chunk
-
-    def _later_cells(self, first_line: int, width: int, blank: list[int]) -> dict[int, list[str]]:
-        """Search the file for the first filled cells of some columns, so that none is set aside in error."""
-        from isotrope.files.tables.regular import all_missing
-
-        found: dict[int, list[str]] = {}
-        blocks = _Blocks(self._lines, self._separator, first_line)
-        for block in blocks:
-            if not all_missing(block, self._separator, width, blank):
-                for at, cells in filled(blocks.split(block), blank).items():
-                    found.setdefault(at, []).extend(cells)
-                if not (blank := [at for at in blank if len(found.get(at, ())) < TELLING_CELLS]):
-                    break
-        return found
-
-
-class _Blocks:
-    """One pass over a file from a given line. ``line``, ``count`` and ``last`` describe the current block."""
-
-    def __init__(self, lines: Lines, separator: str, first_line: int) -> None:
-        self._lines, self._separator, self._unclosed = lines, separator, b""
-        self.line, self.count, self.last = first_line, 0, False
-
-    def __iter__(self) -> Iterator[bytes]:
-        for (block, count), following in pairwise(chain(ahead(self._counted(self.line - 1)), [(b"", 0)])):
-            if self._unclosed:
-                block, self._unclosed = self._unclosed + block, b""
-                count = count_lines(block)
-            self.count, self.last = count, not following[0]
-            yield block
-            self.line += self.count
-
-    def _counted(self, above: int) -> Iterator[tuple[bytes, int]]:
-        for block in self._lines.blocks():
-            if above:
-                lines = block.splitlines(keepends=True)
-                block, above = b"".join(lines[above:]), max(0, above - len(lines))
-            if block:
-                yield block, count_lines(block)
-
-    def split(self, block: bytes) -> list[Record]:
-        """Split the current block into records. One that runs on past its end is left for the next."""
-        name = self._lines.file.name
-        records, unclosed = split_records(name, decode(block), self._separator, self.line)
-        self._unclosed = unclosed.encode(errors="surrogateescape")
-        self.count -= count_lines(self._unclosed)
-        if unclosed and (self.last or len(unclosed) > MAX_LINE_BYTES):
-            raise open_quote(name, self.line + self.count)
-        return records
+    found: dict[int, list[str]] = {}
+    cursor = _Cursor(lines, separator, parser)
+    for block in cursor:
+        if not all_missing(block, separator, parser.width, columns):
+            for at, cells in filled(cursor.split(block), columns).items():
+                found.setdefault(at, []).extend(cells)
+            if not (columns := [at for at in columns if len(found.get(at, ())) < TELLING_CELLS]):
+                break
+    return found

@@ -12,7 +12,7 @@ from isotrope.core.arrays import FLOAT64, ROUNDING, Array, Matrix, Vector, colum
 from isotrope.core.errors import InputError, is_number, option
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.resources import require_room
-from isotrope.core.schema import Schema, listed
+from isotrope.core.schema import Schema, listed, unit_roundoff
 from isotrope.core.standardization import Standardization
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.polychoric import MOST_LEVELS, PairCounts, TooManyLevels, polychoric
@@ -142,10 +142,15 @@ def from_matrix(source: Source, n_obs: float) -> Observed:
     """Read the source's rows as a covariance or correlation matrix. The mean is taken to be zero."""
     if not is_number(n_obs) or not 2 <= n_obs < np.inf:
         raise InputError(f"{option('n_obs')} must be the number of rows behind the matrix, 2 or more; got {n_obs!r}.")
-    block, schema = source.whole(), Schema.of(source.schema.width, FLOAT64, source.schema.names)
+    block, schema = source.whole(), replace(source.schema, dtype=FLOAT64, roundoff=unit_roundoff(FLOAT64))
     if len(block) != schema.width:
         raise InputError(f"A covariance matrix is square, and this one is {len(block):,} x {schema.width:,}.")
-    if not np.isfinite(matrix := block.read().real.astype(FLOAT64)).all():
+    matrix = block.read().real.astype(FLOAT64)
+    # Papers print one triangle.
+    above = np.triu_indices(len(matrix), 1)
+    if np.isnan(matrix[above]).all() or np.isnan(matrix.T[above]).all():
+        matrix = np.where(np.isnan(matrix), matrix.T, matrix)
+    if not np.isfinite(matrix).all():
         _refuse(schema, ~np.isfinite(matrix), "is empty or infinite")
     variances = matrix.diagonal()
     _refuse(schema, np.diag(variances < 0), "is a negative variance")
@@ -218,4 +223,4 @@ def _smoothed(observed: Observed) -> Observed:
 
 
 def column_names(schema: Schema, columns: Iterable[int]) -> str:
-    return listed([int(column) if schema.names is None else schema.names[column] for column in columns])
+    return listed([schema.keys[column] for column in columns])

@@ -1,6 +1,6 @@
-"""The fast way through a block of text: pyarrow, where each line is one row of plainly written numbers.
+"""The parser of long text files: pyarrow, for each block in which a line is one row of plainly written numbers.
 
-Anything else gives None, and is left to the reader of records, which copes with it or names the fault.
+Any other block gives None, and is split by Python's csv module, which copes with it or names the fault.
 """
 
 from __future__ import annotations
@@ -14,9 +14,8 @@ from isotrope.core.errors import InputError
 from isotrope.files.arrow import matrix
 from isotrope.files.lines import decode
 from isotrope.files.tables.cells import MISSING
-from isotrope.files.tables.dialect import split_records
-from isotrope.files.tables.table import Table
-from isotrope.files.tables.totals import Captions
+from isotrope.files.tables.dialect import split_rows
+from isotrope.files.tables.parser import Captions, TableParser
 from isotrope.sources.block import Block
 
 NULLS = sorted({spelling for word in MISSING for spelling in (word, word.upper(), word.title())})
@@ -25,98 +24,84 @@ PIECE_BYTES = 2**20
 PIECE_BYTES_A_COLUMN = 4096
 # From this many columns, it is quicker to give it all the numbers as one column.
 STACKED_FROM = 2000
-# Past this many, its cost in time and memory outgrows that of reading records.
+# Past this many, its cost in time and memory outgrows the csv module's.
 WIDEST = 10_000
 
 # The numbers of a block, and the cells of some other columns by their positions.
 Parsed = tuple[Array, dict[int, list[str]]]
 
 
-def read_regular(block: bytes, line: int, count: int, separator: str, table: Table) -> tuple[Block, Captions] | None:
-    """Return the rows in a block of ``count`` lines, the first of which is ``line``."""
-    chosen = table.selection
-    worded = sorted({at for at in (chosen.id, chosen.label, *table.captions) if at is not None})
-    if any(chosen.units) or any(at in chosen.values for at in worded) or (plain := _plain(block, separator)) is None:
+def parse_block(block: bytes, lines: range, separator: str, parser: TableParser) -> tuple[Block, Captions] | None:
+    """Return the rows in a block that has these lines."""
+    chosen, text_columns = parser.selection, parser.text_columns
+    if any(chosen.units) or any(at in chosen.values for at in text_columns):
         return None
-    parsed = _stacked(plain, separator, table, worded) if table.width >= STACKED_FROM else None
-    if (parsed := parsed or _by_column(plain, separator, table, worded)) is None:
+    if (plain := _normalized(block, separator)) is None:
         return None
-    values, cells = parsed
-    ids, labels = (None if at is None else list(map(str.strip, cells[at])) for at in (chosen.id, chosen.label))
+    parsed = _stacked(plain, separator, parser, text_columns) if parser.width >= STACKED_FROM else None
+    if (parsed := parsed or _by_column(plain, separator, parser, text_columns)) is None:
+        return None
+    values, texts = parsed
 
-    rows: range | Array = range(line, line + count)
-    if len(values) != count:
-        rows = line + np.flatnonzero([bool(text) for text in block.splitlines()])
-        # In a lone column, a blank line may be meant as a row, so the reader of records counts it.
-        if len(values) != len(rows) or table.width == 1:
+    numbers: range | Array = lines
+    if len(values) != len(lines):
+        numbers = lines.start + np.flatnonzero([bool(text) for text in block.splitlines()])
+        # In a lone column, a blank line may be meant as a row, so it has to be counted.
+        if len(values) != len(numbers) or parser.width == 1:
             return None
     gaps = np.flatnonzero(np.isnan(values[:, 0]))
     if len(gaps := gaps[np.isnan(values[gaps]).all(axis=1)]):
         # A line of bare separators is an empty row, not a row of missing values.
-        lines = block.splitlines()
-        if not all(lines[rows[gap] - line].strip(f'{separator}" \t'.encode()) for gap in gaps):
+        split = block.splitlines()
+        if not all(split[numbers[gap] - lines.start].strip(f'{separator}" \t'.encode()) for gap in gaps):
             return None
-    return Block(values, rows, ids, labels, table.file), [cells[at] for at in table.captions]
+    return parser.block(values, numbers, texts)
 
 
 def all_missing(block: bytes, separator: str, width: int, columns: list[int]) -> bool:
-    """Say whether a block is regular, and has nothing in some columns."""
-    if columns == [width - 1] and separator != " " and _ends_in_separators(block, separator, width):
-        return True
-    plain = _plain(block, separator)
+    """Say whether pyarrow can parse a block, and finds nothing in some columns."""
+    plain = _normalized(block, separator)
     return plain is not None and _parse(plain, separator, width, dict.fromkeys(columns, pa.null())) is not None
 
 
-def _ends_in_separators(block: bytes, separator: str, width: int) -> bool:
-    """Tell without parsing that the last column is empty, as it is in all that some programs write."""
-    codes = np.frombuffer(block, np.uint8)
-    ends = np.flatnonzero(codes == ord("\n")) - 1
-    marks = codes == ord(separator)
-    return bool(
-        block.endswith(b"\n")
-        and marks[ends - (codes[ends] == ord("\r"))].all()
-        and np.count_nonzero(marks) == len(ends) * (width - 1)
-    )
-
-
-def _number_type(table: Table) -> pa.DataType:
+def _number_type(parser: TableParser) -> pa.DataType:
     # While the decimal mark is open, only whole numbers may pass.
-    return pa.float64() if table.decimal else pa.int64()
+    return pa.float64() if parser.decimal else pa.int64()
 
 
-def _by_column(block: bytes, separator: str, table: Table, worded: list[int]) -> Parsed | None:
-    numeric = dict.fromkeys(table.selection.values, _number_type(table))
-    parsed = _parse(block, separator, table.width, numeric | dict.fromkeys(worded, pa.string()), table.decimal)
+def _by_column(block: bytes, separator: str, parser: TableParser, text_columns: list[int]) -> Parsed | None:
+    numeric = dict.fromkeys(parser.selection.values, _number_type(parser))
+    parsed = _parse(block, separator, parser.width, numeric | dict.fromkeys(text_columns, pa.string()), parser.decimal)
     if parsed is None:
         return None
-    return matrix(parsed.select(range(len(numeric))), FLOAT64), {at: parsed[str(at)].to_pylist() for at in worded}
+    return matrix(parsed.select(range(len(numeric))), FLOAT64), {at: parsed[str(at)].to_pylist() for at in text_columns}
 
 
-def _stacked(block: bytes, separator: str, table: Table, worded: list[int]) -> Parsed | None:
-    """Parse the run of columns that holds the numbers as one cell a line, and what lies on either side by itself."""
-    chosen, mark = table.selection.values, separator.encode()
+def _stacked(block: bytes, separator: str, parser: TableParser, text_columns: list[int]) -> Parsed | None:
+    """Parse the span of columns that holds the numbers as one long column, and the columns beside it as a table."""
+    chosen, mark = parser.selection.values, separator.encode()
     first, last = min(chosen), max(chosen)
-    if any(first < at < last for at in worded):
+    if any(first < at < last for at in text_columns):
         return None
     runs, sides = [], []
     for line in filter(None, block.splitlines()):
-        if line.count(mark) != table.width - 1:
+        if line.count(mark) != parser.width - 1:
             return None
         *before, tail = line.split(mark, first)
-        run, *after = tail.rsplit(mark, table.width - 1 - last)
+        run, *after = tail.rsplit(mark, parser.width - 1 - last)
         runs.append(run)
         sides.append(mark.join([*before, b"0", *after]))
     stack = mark.join([*runs, b""]).translate(bytes.maketrans(mark, b"\n"))
-    numbers = _parse(stack, separator, 1, {0: _number_type(table)}, table.decimal, keep_blank=True)
-    places = [at if at < first else at - last + first for at in worded]
+    numbers = _parse(stack, separator, 1, {0: _number_type(parser)}, parser.decimal, keep_blank=True)
+    places = [at if at < first else at - last + first for at in text_columns]
     rest = _parse(
-        b"\n".join(sides), separator, table.width - last + first, dict.fromkeys([first, *places], pa.string())
+        b"\n".join(sides), separator, parser.width - last + first, dict.fromkeys([first, *places], pa.string())
     )
     if numbers is None or rest is None or len(rest) != len(runs) or len(numbers) != len(runs) * (last + 1 - first):
         return None
     values = matrix(numbers, FLOAT64).reshape(len(runs), -1)
     values = values if list(chosen) == list(range(first, last + 1)) else values[:, np.subtract(chosen, first)]
-    return values, {at: rest[str(place)].to_pylist() for at, place in zip(worded, places, strict=True)}
+    return values, {at: rest[str(place)].to_pylist() for at, place in zip(text_columns, places, strict=True)}
 
 
 def _parse(
@@ -150,7 +135,7 @@ def _parse(
         return None
 
 
-def _plain(block: bytes, separator: str) -> bytes | None:
+def _normalized(block: bytes, separator: str) -> bytes | None:
     """Return a block as pyarrow needs it, if its quotes allow that."""
     if b'"' in block:
         return block if _quotes_are_plain(block, separator) else None
@@ -167,7 +152,7 @@ def _is_aligned(block: bytes) -> bool:
 
 
 def _quotes_are_plain(block: bytes, separator: str) -> bool:
-    """Say whether pyarrow would see the quotes as the reader of records does, and none is open at the end."""
+    """Say whether pyarrow would see the quotes as the csv module does, and none is open at the end."""
     if separator == " ":
         if b"\t" in block or _is_aligned(block.replace(b"\r\n", b"\n")):
             return False
@@ -177,6 +162,6 @@ def _quotes_are_plain(block: bytes, separator: str) -> bool:
         return False
     start = max(block.rfind(b"\n", 0, -2), block.rfind(b"\r", 0, -2)) + 1
     try:
-        return not split_records("", decode(block[start:]), separator)[1]
+        return not split_rows("", decode(block[start:]), separator)[1]
     except InputError:
         return False

@@ -84,6 +84,7 @@ def test_matlab_structs_strings_and_sparse_matrices(read, tmp_path):
     result = read(tmp_path / "a.mat", label="species")
     assert_array_equal(result.values, ROWS)
     assert result.labels == ["a", "bb"] * 20
+    assert 'and not "s.fs"' in result.notes
 
 
 def test_netcdf_packing_is_undone(read, tmp_path):

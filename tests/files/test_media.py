@@ -86,6 +86,7 @@ def test_whitened_images_are_stretched():
     white = np.load("white.npy")[0].reshape(6, 5, 3)
     assert_allclose(pixels_of("white/cat/1.png"), 255 * (white - white.min()) / np.ptp(white), atol=0.501)
     assert "not an empty folder" in run("whiten pets -o white/", 1)
+    assert "in an input folder" in run("whiten pets -o pets/cat/1.png", 1)
     assert "--rebuilt" in run("pca pets -k 2 -o scores/", 1)
     assert sorted(path.name for path in Path().iterdir()) == ["pets", "white", "white.npy"]
 

@@ -14,6 +14,7 @@ from isotrope.core.errors import InputError
 from isotrope.files.atomic import check_folder
 from isotrope.files.dataset import Dataset, open_dataset
 from isotrope.files.options import ReadOptions
+from isotrope.files.reader import IMAGE_SUFFIXES
 from isotrope.files.writers import check_writable
 from isotrope.inputs import source_of
 from isotrope.sources.source import Source
@@ -38,9 +39,11 @@ def check_outputs(given: dict[str, Any], rows: str | None, *others: str | None, 
     taken = {Path(path).resolve(): "an input" for path in inputs if path and path != "-"}
     for path in filter(None, [None if rows == "-" else rows, *others]):
         check_folder(path)
-        if clash := taken.get(Path(path).resolve()):
+        if (target := Path(path).resolve()).suffix.lower() in IMAGE_SUFFIXES and target.exists():
+            taken |= {target: "in an input folder" for folder in target.parents if folder in taken}
+        if clash := taken.get(target):
             raise InputError(f"{path} is also {clash}, which would be lost. Choose another name.")
-        taken[Path(path).resolve()] = "another output"
+        taken[target] = "another output"
 
 
 def open_files(given: dict[str, Any], dataset: Dataset | None = None) -> Dataset:

@@ -100,7 +100,7 @@ class ArrayReader:
             chosen, id_name=apart.get("id") or chosen.id_name, label_name=apart.get("label") or chosen.label_name
         )
         self._texts = [
-            array.annotations[text]() if text in array.annotations else None
+            array.annotations[text]() if text and text in array.annotations else None
             for text in (chosen.id_name, chosen.label_name)
         ]
         self._all = len(chosen.values) == width and chosen.values in (range(width), list(range(width)))

@@ -121,6 +121,8 @@ class Dataset(Source):
 
         self._labels: Array | None = None
         self._notes = Notes(*chosen.notes)
+        if self.schema.sample_rate and len(files) > 1:
+            self._notes.add("Read the recordings one after another. To use them as channels, merge them into one file.")
         if isinstance(labels, SampleSheet):
             ids = [name for reader in readers for chunk in reader.chunks() for name in chunk.ids or ()]
             self.label_name, self._labels = labels.joined(ids if len(ids) == total else None, self.id_name, self._notes)

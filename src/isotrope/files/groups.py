@@ -110,8 +110,10 @@ def chosen_array(file: Stored, options: ReadOptions, opened: Opener, arrays: Map
 
     vectors = [other for other, shape in shapes.items() if n_rows in shape and math.prod(shape) == n_rows]
     annotations = {other: partial(_texts, file, opened, other, n_rows) for other in vectors if other != name}
+    unused = [other for other in arrays if other not in (name, options.id, options.label)]
+    notes = [f'Read "{name}" of {file.name}, and not {listed(unused)}.'] * (options.array is None and bool(unused))
     with opened() as root:
-        return replace(described(root), blocks=blocks, annotations=annotations)
+        return replace(described(root), blocks=blocks, annotations=annotations, notes=notes)
 
 
 def _chosen(file: Stored, wanted: str | None, arrays: Mapping[str, Any]) -> str:

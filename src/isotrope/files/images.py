@@ -17,11 +17,10 @@ from isotrope.core.errors import InputError
 from isotrope.core.schema import Schema, listed
 from isotrope.files.arrays import StoredArray
 from isotrope.files.options import ReadOptions
-from isotrope.files.reader import MAX_PIXELS, rows_per_chunk
+from isotrope.files.reader import IMAGE_SUFFIXES, MAX_PIXELS, rows_per_chunk
 from isotrope.files.stored import Stored, damaged
 from isotrope.sources.block import Block
 
-SUFFIXES = (".png", ".jpg", ".jpeg")
 # These orientations in a camera's EXIF data swap the height and the width.
 _QUARTER_TURNS = (5, 6, 7, 8)
 # Above this, a JPEG grows much larger and looks no better.
@@ -47,9 +46,9 @@ def open_image(file: Stored, options: ReadOptions) -> StoredArray:
 
 
 def open_folder(folder: Stored, options: ReadOptions) -> StoredArray:
-    folder.watch_only(SUFFIXES)
+    folder.watch_only(IMAGE_SUFFIXES)
     shown = [name for name in folder.members() if not any(part.startswith(".") for part in name.split("/"))]
-    names = sorted((name for name in shown if name.lower().endswith(SUFFIXES)), key=_natural_order)
+    names = sorted((name for name in shown if name.lower().endswith(IMAGE_SUFFIXES)), key=_natural_order)
     if not names:
         raise InputError(
             f"Cannot read {folder.name}: it is a folder with no PNG or JPEG images. "
@@ -179,8 +178,9 @@ def _save(path: Path, pixels: Array, full_scale: float | None) -> None:
     """Round pixels that are in an image's own units, and stretch any others from black to white."""
     pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
     deep = full_scale == 2**16 - 1 and path.suffix.lower() == ".png" and pixels.ndim == 2
-    known = pixels[np.isfinite(pixels)] if full_scale is None else ()
-    black, white = (float(known.min()), float(known.max())) if len(known) else (0.0, full_scale or 1.0)
+    black, white = 0.0, full_scale or 1.0
+    if full_scale is None and len(known := pixels[np.isfinite(pixels)]):
+        black, white = float(known.min()), float(known.max())
     top = 2**16 - 1 if deep else 255
     levels = np.nan_to_num((pixels - black) * (top / (white - black or 1))).clip(0, top).round()
     Image.fromarray(levels.astype(np.uint16 if deep else np.uint8)).save(path, quality=_JPEG_QUALITY)

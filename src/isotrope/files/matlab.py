@@ -41,7 +41,7 @@ def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, str):  # SciPy leaves its complaint in place of a variable that it cannot read.
         raise ValueError(value)
     elif type(value) is not np.ndarray:  # An object, such as a table, whose format is not published.
-        return
+        yield name, np.empty(0, object)
     elif value.dtype.names:
         for field in value.dtype.names if value.size == 1 else ():
             yield from _arrays(f"{name}.{field}", value[field].item())
@@ -51,3 +51,5 @@ def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
     elif all(isinstance(cell, np.ndarray) and cell.dtype.kind == "U" for cell in value.flat):
         yield name, np.array(["".join(cell.flat) for cell in value.flat])
+    else:
+        yield name, np.empty(0, object)

@@ -37,6 +37,8 @@ MAX_PIXELS = 2**26
 # Real data does not pack this well in HDF5 or Zarr, where chunks that were never written take no room.
 MAX_PACKING_RATIO = 10_000
 
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
+
 
 class Reader(Protocol):
     """One file, whose layout is known and whose columns are chosen."""

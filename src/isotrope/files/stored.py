@@ -42,8 +42,8 @@ class Stored:
             raise InputError("Cannot read standard input: it is closed. Name a file, or pipe the rows in.")
         self.is_folder = not piped and self.path.is_dir()
         if self.is_folder:
-            self.gzipped, self.magic, self._suffixes = False, b"", ("",)
-            self.watch_only(self._suffixes)
+            self.gzipped, self.magic = False, b""
+            self.watch_only(("",))
             return
         with self._explained():
             if piped:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError, option
 from isotrope.files.arrays import ArrayReader, StoredArray, check_held
 from isotrope.files.columns import distinct_names, folded
@@ -27,14 +28,16 @@ def open_transposed(file: Stored, options: ReadOptions) -> Reader:
         reader = open_identified(file, replace(as_saved, drop=columns))
     chosen = reader.selection
 
-    parts, ids, size = [], list[str](), len(chosen.values) * reader.dtype.itemsize
+    parts: list[Array] = []
+    ids: list[str] = []
+    n_rows, size = 0, len(chosen.values) * reader.dtype.itemsize
     what, advice = f"For {option('transpose', True)}, {file.name}", "Save it the other way round."
     check_held(what, (reader.n_rows or 0) * size, advice)
     for chunk in reader.chunks():
-        check_held(what, (sum(map(len, parts)) + len(chunk)) * size, advice)
+        check_held(what, (n_rows := n_rows + len(chunk)) * size, advice)
         parts.append(np.asarray(chunk.values))
         ids += chunk.ids or ()
-    if not sum(map(len, parts)):
+    if not n_rows:
         raise InputError(f"{file.name} has no rows of data.")
     values = np.concatenate(parts)
     del parts

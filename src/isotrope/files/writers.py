@@ -25,6 +25,7 @@ from isotrope.files.arrays import check_held
 from isotrope.files.atomic import atomic, check_folder, names_folder
 from isotrope.files.binary import npy_header
 from isotrope.files.columns import distinct_names
+from isotrope.files.reader import IMAGE_SUFFIXES
 from isotrope.sources.block import Block
 
 # The columns of text in a chunk, and its numbers.
@@ -247,5 +248,5 @@ WRITERS: dict[str, Callable[[BinaryIO, Sequence[str], Iterator[Part]], None]] = 
     ".parquet": _write_parquet,
     ".xlsx": _write_workbook,
 }
-_MEDIA = (".png", ".jpg", ".jpeg", ".wav")
+_MEDIA = (*IMAGE_SUFFIXES, ".wav")
 SUFFIXES = (*WRITERS, *_MEDIA)

@@ -37,11 +37,12 @@ def test_a_sheet_is_joined_by_id(sheet, label, read, saved):
     [
         (ROW_NAMES, "sample,group\ns2,z\nS1,y\ns0,x\n", 'no row for 1 of the data\'s 3 IDs: "s1". It has "S1"'),
         (ROW_NAMES, "sample,group\ns2,z\ns1,y\ns0,x\ns1,w\n", '"s1" two labels'),
+        ("id,a\n1,2.5\n2,3\n3,7\n", "id,order\n3,1\n1,2\n4,3\n", 'no row for 1 of the data\'s 3 IDs: "2"'),
         (ROW_NAMES, SHEET.to_csv(index=False), 'Choose among "age", "group"'),
         (ROW_NAMES, "sample,twin\ns0,s1\ns1,s2\ns2,s0\n", "in several columns"),
         ("a,b\n1,2\n3,5\n4,4\n", "sample,group\ns2,z\ns1,y\ns0,x\n", "the data has no IDs"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_join_in_doubt_is_refused(data, sheet, message, read, saved):
     with pytest.raises(InputError, match=message):

@@ -39,8 +39,9 @@ def check_outputs(given: dict[str, Any], rows: str | None, *others: str | None, 
     taken = {Path(path).resolve(): "an input" for path in inputs if path and path != "-"}
     for path in filter(None, [None if rows == "-" else rows, *others]):
         check_folder(path)
-        if (target := Path(path).resolve()).suffix.lower() in IMAGE_SUFFIXES and target.exists():
-            taken |= {target: "in an input folder" for folder in target.parents if folder in taken}
+        target = Path(path).resolve()
+        if target.suffix.lower() in IMAGE_SUFFIXES and target.exists() and taken.keys() & set(target.parents):
+            taken[target] = "an image in an input folder"
         if clash := taken.get(target):
             raise InputError(f"{path} is also {clash}, which would be lost. Choose another name.")
         taken[target] = "another output"

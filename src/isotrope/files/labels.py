@@ -99,10 +99,10 @@ class SampleSheet:
         return header[at] if has_header and header[at] else "label", np.array([found[name] for name in ids], object)
 
     def _key(self, header: list[str], rows: list[list[str]], wanted: set[str], id_name: str | None) -> int:
-        """Return the column that has the most of the data's IDs. Among equals, a heading like theirs decides."""
+        """Return the column that is headed like the data's IDs and has some, or else the one that has the most."""
         counts = [len(wanted.intersection(column)) for column in zip(*rows, strict=True)]
         best = [at for at, count in enumerate(counts) if count == max(counts)]
-        named = [at for at in best if folded(header[at]) == folded(id_name or "")]
+        named = [at for at, count in enumerate(counts) if count and folded(header[at]) == folded(id_name or "")]
         if not named and max(counts) and len({tuple(row[at] for row in rows[1:]) for at in best}) > 1:
             raise InputError(
                 f"The data's IDs are in several columns of {self.file}: {listed([header[at] for at in best])}. "

@@ -131,10 +131,10 @@ SURVEYS = {
 @pytest.mark.parametrize("kind", SURVEYS)
 def test_user_defined_missing_values_are_empty_cells(kind, read, tmp_path):
     SURVEYS[kind](tmp_path / "survey")
-    result = read(tmp_path / "survey", id="name", label="SEX")
+    result = read(tmp_path / "survey", label="SEX")
     assert_array_equal(result.values, [[1, 2.5], [np.nan, 2.5], [3, 2.5], [np.nan, 2.5]])
     assert (result.names, result.ids, result.labels) == (("q1", "q2"), list("wxyz"), ["male", "female"] * 2)
-    assert 'text or dates: "on"' in result.notes
+    assert 'text or dates: "name", "on"' in result.notes
 
 
 WRITERS = {kind: lambda path, write=write: write(path, X=ROWS) for kind, write in STORES.items()} | SURVEYS

@@ -54,6 +54,7 @@ def test_genes_in_rows(read, saved):
     result = read(saved(GENES), transpose=True, drop=("length", "MYC"), labels=sheet, label="group")
     assert result.values.tolist() == [[1.5, 2], [3, 4.5], [5, 7]]
     assert (result.names, result.ids, result.labels) == (("TP53", "EGFR"), ["s0", "s1", "s2"], ["x", "y", "z"])
+    assert read(saved(GENES), transpose=True, drop=("length:s0", "TP53:EGFR")).values.tolist() == [[1], [0]]
 
 
 def test_each_file_is_transposed_and_matched_by_name(read, saved):

@@ -70,7 +70,7 @@ def test_grey_palette_transparent_and_turned_images_are_read_as_they_look(read):
 def test_images_come_back_from_their_scores(images):
     save_folder(images)
     run("pca pets -o scores.csv --save model.npz --rebuilt again/")
-    run("apply model.npz scores.csv --inverse --id file -o back/")
+    run("apply model.npz scores.csv --inverse -o back/")
     for folder in ("again", "back"):
         assert_array_equal([pixels_of(Path(folder, name)) for name in NAMES], images)
     run("apply model.npz pets/dog/1.png -o one.npy")

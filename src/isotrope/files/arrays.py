@@ -12,15 +12,13 @@ import numpy as np
 from isotrope.core.arrays import Array, DType
 from isotrope.core.errors import InputError
 from isotrope.core.schema import listed
-from isotrope.files.columns import folded, select
+from isotrope.files.columns import TEXT, folded, select
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import MAX_ARRAY_COLUMNS, MAX_HELD_BYTES, Notes, check_columns
 from isotrope.files.stored import Stored
 from isotrope.sources.block import Block
 from isotrope.sources.sliced import Sliced
 from isotrope.sources.sparse import SparseBlock, SparseRows, sparse_rows
-
-NOT_NUMBERS = "text or dates"
 
 
 @dataclass(frozen=True)
@@ -93,9 +91,13 @@ class ArrayReader:
                 raise InputError(
                     f'{name} has no column "{text}". Beside its rows it has {listed(list(known.values()))}.'
                 )
-        chosen = select(name, array.header, width, replace(options, **among), array.why_not)
-        if array.why_not and (worded := [chosen.name(at) for at in chosen.values if array.why_not(at) == NOT_NUMBERS]):
-            raise InputError(f"{name} has {NOT_NUMBERS} in {listed(worded)}, not numbers.")
+
+        def names_rows(at: int) -> bool:
+            return bool(array.header and len(set(array.annotations[array.header[at]]())) == array.shape[0])
+
+        chosen = select(name, array.header, width, replace(options, **among), array.why_not, names_rows)
+        if array.why_not and (worded := [chosen.name(at) for at in chosen.values if array.why_not(at) == TEXT]):
+            raise InputError(f"{name} has {TEXT} in {listed(worded)}, not numbers.")
         self.selection = chosen = replace(
             chosen, id_name=apart.get("id") or chosen.id_name, label_name=apart.get("label") or chosen.label_name
         )

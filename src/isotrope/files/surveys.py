@@ -9,8 +9,8 @@ import numpy as np
 
 from isotrope.core.arrays import Matrix
 from isotrope.core.errors import InputError, import_extra
-from isotrope.files.arrays import NOT_NUMBERS, StoredArray, as_text
-from isotrope.files.columns import EMPTY, numbers_rows
+from isotrope.files.arrays import StoredArray, as_text
+from isotrope.files.columns import EMPTY, IDS, TEXT, numbers_rows
 from isotrope.files.isolated import parse_isolated
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import MAX_SURVEY_CELLS
@@ -38,10 +38,10 @@ def _array(file: Stored, survey: _Survey) -> StoredArray:
 
     def why_not(at: int) -> str | None:
         if header[at] in texts:
-            return NOT_NUMBERS
+            return TEXT
         if np.isnan(values[:, at]).all():
             return EMPTY
-        return "row numbers or IDs" if len(header) > 1 and numbers_rows(header[at], values[:, at]) else None
+        return IDS if len(header) > 1 and numbers_rows(header[at], values[:, at]) else None
 
     def spelled(at: int) -> list[str]:
         name, labels = header[at], value_labels.get(header[at], {})

@@ -24,7 +24,10 @@ def open_transposed(file: Stored, options: ReadOptions) -> Reader:
     as_saved = replace(options, transpose=False, columns=(), drop=(), label=None)
     reader = open_identified(file, as_saved)
     headings = set(map(folded, reader.selection.header or ()))
-    if columns := tuple(name for name in options.drop if folded(name) in headings):
+    columns = tuple(
+        name for name in options.drop if folded(name) in headings or headings.issuperset(map(folded, name.split(":")))
+    )
+    if columns:
         reader = open_identified(file, replace(as_saved, drop=columns))
     chosen = reader.selection
 

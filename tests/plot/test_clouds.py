@@ -196,3 +196,31 @@ def test_names_stay_text_and_settings_stay_as_they_were():
 def test_bad_input_is_named(cloud, draw, message):
     with pytest.raises(iso.InputError, match=message):
         draw(iso.PCA().fit(cloud), cloud)
+
+
+def test_a_small_group_is_drawn_whole_and_on_top(flat):
+    rows, labels = np.random.default_rng(0).standard_normal((60_000, 2)), np.full(60_000, "honest")
+    labels[rare := [5, 30_000, 59_999]] = "fraud"
+    pca = iso.PCA().fit(rows)
+    ax = iso.plot.scatter(pca, iter(np.split(rows, 6)), labels, max_points=500, ax=flat)
+    assert list(legend(ax)) == ["fraud", "honest"]
+    assert_allclose(by_first(ax.collections[-1].get_offsets()), by_first(pca.transform(rows[rare])))
+    assert ax.texts[0].get_text() == "A random sample of 500 of 60,000 rows, plus 3 from small groups"
+
+
+def test_forty_groups_each_have_their_own_look(cloud, flat):
+    ax = iso.plot.scatter(iso.PCA().fit(cloud), cloud, [f"site {row % 40}" for row in range(2000)], ax=flat)
+    assert len({(key.get_color(), key.get_marker()) for key in ax.get_legend().legend_handles}) == 40
+    assert [len(dots.get_offsets()) for dots in ax.collections] == [1000, 1000]
+
+
+def test_a_biplots_names_sit_by_their_arrows_and_cover_no_other():
+    items = table("bfi").filter(regex=r"^[ACENO]\d").dropna().add_prefix("item ")
+    ax = iso.plot.biplot(iso.PCA(2, scale=True).fit(items), items, max_arrows=25)
+    ax.figure.draw_without_rendering()
+    names = [text for text in ax.texts if text.get_text()]
+    boxes = [text.get_window_extent() for text in names]
+    tips = ax.transData.transform([text.xy for text in names])
+    gaps = [np.linalg.norm(tip - np.clip(tip, box.p0, box.p1)) for tip, box in zip(tips, boxes, strict=True)]
+    assert np.median(gaps) * 72 / ax.figure.dpi < 6
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 25

@@ -36,7 +36,8 @@ def test_ids_labels_and_scores_stay_together_past_dropped_rows(cloud, path):
     pca = iso.PCA(4, missing="drop").fit(frame)
     shown = data_in(iso.report(pca, frame, path, np.arange(2000) % 3, max_points=500))["cloud"]
     rows = np.array(shown["ids"], int)
-    assert len(set(rows)) == 500
+    assert len(set(rows[:500])) == 500
+    assert set(range(500, len(rows))) <= set(shown["ringed"])
     assert_allclose(np.transpose(shown["scores"]), pca.transform(frame)[rows], atol=1e-3)
     assert shown["labels"] == [str(row % 3) for row in rows]
     assert "A random sample of 500 of 1,714 rows, without 286 that have empty cells" in words_in(path)
@@ -104,7 +105,7 @@ def test_large_images_keep_the_page_small(path):
     assert iso.report(iso.PCA().fit(noise), noise, path, image_shape=(144, 144, 3)).stat().st_size < 10e6
 
 
-@pytest.mark.parametrize("words", ["pca --scale", "whiten", "fa -k 1", "ica -k 3 --scale", "ica --exclude 0"])
+@pytest.mark.parametrize("words", ["pca --scale", "pca -k cv --scale --robust --rotation promax", "whiten", "fa -k 1", "ica -k 3 --scale", "ica --exclude 0"])
 def test_every_command_writes_both(words, path):
     svg = path.with_suffix(".svg")
     run = CliRunner().invoke(main, [*words.split(), *PENGUINS, "--report", str(path), "--plot", str(svg), "--json"])
@@ -113,6 +114,7 @@ def test_every_command_writes_both(words, path):
     assert "Chinstrap" in svg.read_text("utf-8")
     assert sorted(map(int, data_in(path)["cloud"]["ids"])) == [row for row in range(1, 345) if row not in (4, 272)]
     assert all(part in words_in(path) for part in ("Loadings", "bill_depth_mm", "Outliers", "How many"))
+    assert ('id="traces"' in path.read_text("utf-8")) == words.startswith("ica")
 
 
 def test_files_that_are_not_held_give_the_same_points(cloud, path, monkeypatch):
@@ -140,3 +142,65 @@ def test_a_plot_loads_no_more_than_it_needs_and_takes_any_script(command, tmp_pa
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
     assert "matplotlib.figure" in log
     assert not re.search("sklearn|pyplot|jinja2|numba|Glyph", log)
+
+
+def table_in(path, name):
+    rows = re.findall("<tr.*?</tr>", re.search(f'id="{name}".*?</(?:section)>', path.read_text("utf-8"), re.S)[0], re.S)
+    return [
+        [" ".join(re.sub("<.*?>", " ", cell).split()) for cell in re.findall("<t[dh].*?</t[dh]>", row)] for row in rows
+    ]
+
+
+@pytest.mark.parametrize("columns", [[40], slice(None)])
+@pytest.mark.parametrize("model", [iso.PCA(), iso.PCA(scale=True), iso.PCA(58), iso.Whitening()])
+def test_a_far_row_is_flagged_though_every_component_is_kept(path, model, columns):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((60, 3)) @ rng.standard_normal((3, 200)) + rng.standard_normal((60, 200))
+    rows[17, columns] += 50 * rows.std(axis=0)[columns]
+    iso.report(model.fit(rows), rows, path, training=True)
+    listed = {row[0]: row[-1] for row in table_in(path, "furthest")[1:]}
+    assert re.search(r"judged by only [1-4] of them", words_in(path))
+    assert columns != [40] or listed["row 17"].startswith(f"x40 = {rows[17, 40]:.6g} (+7.")
+    assert next(iter(listed)) == "row 17"
+
+
+def test_an_outlier_is_given_with_its_limits_and_leading_columns_and_is_drawn(cloud, path):
+    frame = pd.DataFrame(np.c_[cloud, cloud + np.random.default_rng(0).normal(0, 0.1, cloud.shape)]).add_prefix("<c>")
+    pca = iso.PCA(6, missing="drop").fit(frame)
+    frame.iloc[1500, 4] += 3
+    frame.iloc[::7, 0] = np.nan
+    shown = data_in(iso.report(pca, frame, path, max_points=5))["cloud"]
+    found, (header, first, *others) = pca.outliers(frame), table_in(path, "furthest")
+    assert header == ["row", f"T² limit {found.t2_limit:.4g}", f"Q limit {found.q_limit:.4g}", "leading columns"]
+    assert first[:3] == ["1500", f"{found.t2[1500]:.4g}", f"{found.q[1500]:.4g} *"]
+    given = re.findall(r"&lt;c&gt;(\d+) = (\S+)", first[3])
+    assert set(given[:2]) == {(str(column), f"{frame.iloc[1500, column]:.6g}") for column in (4, 10)}
+    assert {shown["ids"][at] for at in shown["ringed"]} == {row[0] for row in (first, *others)}
+
+
+def test_the_page_leads_with_how_many_and_shows_every_factor(path):
+    rng = np.random.default_rng(0)
+    rows = np.kron(rng.standard_normal((800, 10)) * np.linspace(2, 0.8, 10), np.ones(5)) + rng.standard_normal(
+        (800, 50)
+    )
+    iso.report(iso.FactorAnalysis(10, rotation="varimax").fit(rows), rows, path)
+    assert 0 < words_in(path).index("Keep 10 factors") < words_in(path).index("What was read")
+    filled = [[bool(cell) for cell in row[1:]] for row in table_in(path, "loadings")[1:]]
+    assert_allclose(filled, np.kron(np.eye(10), np.ones((5, 1))))
+
+
+def test_the_strongest_columns_of_each_component_are_listed(path):
+    rows = np.random.default_rng(0).standard_normal((60, 200))
+    iso.report(iso.PCA().fit(rows), rows, path)
+    shown, axes = {row[0]: row[1:] for row in table_in(path, "loadings")}, np.linalg.svd(rows - rows.mean(axis=0))[2]
+    assert all(shown[f"x{column}"][k] for k in range(8) for column in np.argsort(-np.abs(axes[k]))[:10])
+
+
+@pytest.mark.parametrize("model", [iso.Whitening(eps=1), iso.Whitening(n_components=3, eps=1)])
+def test_whitening_shows_the_correlations_before_and_after_under_one_set_of_names(cloud, path, model):
+    shown = data_in(iso.report(model.fit(cloud), iter(np.split(cloud, 4)), path, max_points=9))["cloud"]
+    rows = [row for row in table_in(path, "correlations") if row[0]]
+    assert_allclose(np.array([row[1:] for row in rows[:6]], float), np.corrcoef(cloud.T), atol=0.006)
+    assert_allclose(np.array([row[1:] for row in rows[6:]], float), np.corrcoef(model.transform(cloud).T), atol=0.006)
+    names = list(model.get_feature_names_out())
+    assert [row[0][3:] for row in rows[6:]] == shown["titles"] == table_in(path, "loadings")[0][1:] == names

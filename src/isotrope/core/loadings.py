@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from isotrope.core.arrays import Array, Matrix, Vector, reciprocal
+from isotrope.core.arrays import Array, Matrix, Vector
 from isotrope.core.summary import TextTable
 
 # The customary cutoff: a correlation under this explains less than a tenth of a column's variance.
@@ -52,11 +52,10 @@ class Loadings:
 
     @property
     def small(self) -> Array:
-        """Mark the loadings to leave blank. Each column's largest shows, and a weak component's leading ones."""
-        sizes = np.abs(self.values) * reciprocal(self.stds[self.columns])[:, None]
-        largest = sizes.max(axis=0)
-        cutoffs = np.where(largest < _CUTOFF, largest / 2, _CUTOFF)
-        return (sizes < cutoffs) & (sizes < sizes.max(axis=1, keepdims=True))
+        """Mark the loadings to leave blank. Those that lead their column or their component show, however weak."""
+        sizes = np.abs(self.values)
+        leading = (sizes == sizes.max(axis=1, keepdims=True)) | (sizes > sizes.max(axis=0) / 2)
+        return (sizes < _CUTOFF * self.stds[self.columns, None]) & ~leading
 
     def note(self) -> str:
         """Say what is left out."""

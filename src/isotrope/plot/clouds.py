@@ -207,7 +207,7 @@ def _dots(ax: Any, coordinates: list[Any], colouring: Colouring, label_name: str
         keys = [Line2D([], [], color=colour, marker=marker, markersize=8, linestyle="") for colour, marker in looks]
         beside = 1 if solid else 1.06  # A biplot has a scale on that edge.
         layout = {"loc": "center left", "bbox_to_anchor": (beside, 0.5), "ncols": -(-len(keys) // _LEGEND_LINES)}
-        if layout["ncols"] > 1:
+        if len(keys) > _LEGEND_LINES:
             layout |= {"fontsize": "small", "markerscale": 0.8, "columnspacing": 0.5, "handletextpad": 0.1}
         # The names go in afterwards, since a legend leaves out those that begin with an underscore.
         legend = ax.legend(keys, ["-"] * len(keys), frameon=False, **layout)

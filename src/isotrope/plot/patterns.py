@@ -149,8 +149,8 @@ def _table(view: View, chosen: Sequence[int], loadings: Loadings, ax: Any) -> An
 
 
 def cell_text(value: float, largest: float) -> str:
-    """Write a loading in a few characters: with two decimals where all are on the scale of correlations."""
-    return f"{value:z.2f}" if 0.1 < largest < 10 else f"{value:.3g}"
+    """Write a loading in a few characters: with two decimals where all are near the scale of correlations."""
+    return f"{value:z.2f}" if 0.1 < largest < 100 else f"{value:z.3g}"
 
 
 def _lines(versions: list[Matrix], names: list[str], schema: Schema, ax: Any) -> Any:

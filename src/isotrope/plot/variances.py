@@ -42,8 +42,9 @@ def scree(model: Any, *, n: int | None = None, ax: Any = None) -> Any:
     view, first = View.of(model).ordered, slice(None if n is None else whole_number("n", n))
     ax = axes_for(ax, (8.0, 4.0))
     lighten(ax)
-    if against_noise := view.against_noise:
-        _eigenvalues(ax, *(values[first] for values in against_noise), len(view.names))
+    if view.against_noise:
+        eigenvalues, thresholds = view.against_noise
+        _eigenvalues(ax, eigenvalues[first], thresholds[first], len(view.names))
     else:
         _shares(ax, view.shares()[first], view)
     legend_above(ax)
@@ -116,12 +117,13 @@ def _shares(ax: Any, shares: Vector, view: View) -> None:
 
 
 def _count_along(ax: Any, count: int) -> None:
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.ticker import LogLocator, MaxNLocator
 
     if count <= BARS:
         ax.set_xlim(0.4, count + 0.6)
         ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     else:
         ax.set(xscale="log", xlim=(0.7, count + 0.5))
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if count < 500 else (1,)))
         ax.xaxis.set_major_formatter("{x:,.0f}")
         ax.tick_params("x", which="minor", color=GREY, labelbottom=False)

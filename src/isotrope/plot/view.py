@@ -122,7 +122,8 @@ class View:
         result = self.model.result
         if (eigenvalues := getattr(result, "eigenvalues", None)) is None:
             return None
-        thresholds = parallel_thresholds(result.centre.count, np.count_nonzero(self.stds), result.options.random_state)
+        varying = int(np.count_nonzero(self.stds))
+        thresholds = parallel_thresholds(result.centre.count, varying, result.options.random_state)
         shared = min(len(eigenvalues), np.count_nonzero(thresholds))
         return eigenvalues[:shared], thresholds[:shared]
 

@@ -58,7 +58,8 @@ def write_report(
     stand_in = None if view.principal else _stand_in(view.ordered, rows)
     principal = (stand_in or view).principal
     advice = sections.advice(view.ordered, principal)
-    unusual = principal and Unusual(principal, advice["count"] if advice else 1, training or stand_in is not None)
+    advised = advice["count"] if advice else 1
+    unusual = Unusual(principal, advised, training or stand_in is not None) if principal else None
     window = Window() if model.result.kind == "ica" and not shape else None
     compared = _most_varied(view) if model.result.kind == "whitening" else []
     outputs = compared if view.names == model.schema.labels else list(range(min(len(compared), len(view.names))))

@@ -32,12 +32,12 @@ _DIGITS = 5
 _TEXT_LENGTH = 120
 # Enough ordinary rows to show the crowd that the outliers stand apart from.
 _CHART_POINTS = 3_000
-# Column names that the first screen has room for, and that a list below it opens to.
-_NAMES_FIRST, _NAMES_LISTED = 6, 1000
+# The list of column names, which is folded away, stops at this many.
+_NAMES_LISTED = 1000
 # A picture is drawn twice, for a page and for a phone, so that its text keeps its size. The widths are in inches.
-_WIDE, _NARROW, _DPI = 8.6, 3.7, 200
-# The rules that give advice, the most trusted first.
-_ADVISERS = ("Parallel analysis", "Gavish-Donoho", "80% of the variance")
+_WIDE, _NARROW, _DPI = 9.6, 3.8, 200
+# The rules that give advice, in order. The first two are known only to a fit whose count they chose.
+_ADVISERS = ("Cross-validation", "Minka's rule", "Parallel analysis", "Gavish-Donoho", "80% of the variance")
 # The slider's stops, and the longest side of an image. Together they keep colour photographs under 4 MB.
 _SLIDER_STEPS, _IMAGE_SIDE = 24, 72
 
@@ -67,7 +67,6 @@ def what_was_read(rows: LabelledRows, sample: Sample, paths: list[str]) -> Secti
         "files": [Path(path).name for path in paths],
         "rows": sample.total + sample.dropped,
         "width": schema.width,
-        "first_columns": names[:_NAMES_FIRST],
         "columns": names,
         "image_shape": schema.image_shape,
         "notes": source.notes,
@@ -78,12 +77,16 @@ def advice(view: View, principal: PCAResult | None) -> Section | None:
     """Apply the usual rules for how many components to keep, and pick one answer."""
     counts = component_counts(principal) if principal else {}
     if view.against_noise:
-        counts[_ADVISERS[0]] = parallel_count(*view.against_noise)
+        counts["Parallel analysis"] = parallel_count(*view.against_noise)
+    if principal and (chosen_by := principal.options.rule) in ("cv", "mle"):
+        counts[_ADVISERS[chosen_by == "mle"]] = len(view.names)
     if (rule := next((rule for rule in _ADVISERS if rule in counts), None)) is None:
         return None
-    count, shares = max(counts[rule], 1), view.shares() if view.principal else []
+    count, shares = max(counts[rule], 1), view.shares() if view.principal else np.empty(0)
     return {
         "rule": rule,
+        # The rules look for a few strong components. Whitening and ICA have as much use for the weak ones.
+        "applies": view.model.result.kind in ("pca", "factors"),
         "count": count,
         "noun": "factor" if view.model.result.kind == "factors" else "component",
         "share": float(np.sum(shares[:count])) if count <= len(shares) else None,
@@ -129,9 +132,11 @@ def _picture(draw: Callable[[Any, bool], Any], height: float) -> list[str]:
 
 
 def scree(view: View) -> Section:
+    validated = view.principal is not None and view.principal.cv_errors is not None
     return {
         "picture": _picture(lambda ax, _: variances.scree(view.model, ax=ax), 3.0),
         "against_noise": view.against_noise is not None,
+        "errors": validated and _picture(lambda ax, _: variances.cross_validation(view.model, ax=ax), 3.4),
     }
 
 

@@ -20,6 +20,8 @@ ALPHA = 0.01
 _FURTHEST = 100
 # This many rows are listed, each with this many of its columns.
 _LISTED, _REASONS = 10, 3
+# Up to this many components, with this many rows for each, T2 on all of them shows a row that is odd in any direction.
+_FEW_COMPONENTS, _ROWS_EACH = 30, 10
 
 
 def _furthest_of(points: Points) -> Points:
@@ -33,15 +35,16 @@ def _limits(components: PCAResult, training: bool) -> Outliers:
 class Unusual:
     """Takes points whose last two values are T2 and Q.
 
-    Components that span the rows leave only rounding for Q, and on wide data give every row the same T2. Rows are then
-    judged by the ``advised`` count of them.
+    Components that span the rows leave only rounding for Q, and on wide data give every row the same T2. Unless they
+    are few, rows are then judged by the ``advised`` count of them.
     """
 
     def __init__(self, components: PCAResult, advised: int, training: bool) -> None:
-        spectrum = components.spectrum
-        spanning = len(spectrum.values) >= spectrum.standardization.size - 1 and not spectrum.noise_variance
+        spectrum, kept = components.spectrum, len(components.spectrum.values)
+        spanning = kept >= spectrum.standardization.size - 1 and not spectrum.noise_variance
+        few = kept <= min(_FEW_COMPONENTS, components.centre.rows / _ROWS_EACH)
         self.components, self.limits = components, _limits(components, training)
-        self.reduced = advised < len(spectrum.values) and (spanning or math.isinf(self.limits.q_limit))
+        self.reduced = advised < kept and not few and (spanning or math.isinf(self.limits.q_limit))
         if self.reduced:
             self.components = components.truncate(Truncation(advised))
             self.limits = _limits(self.components, training)

@@ -71,3 +71,18 @@ def test_each_variables_part_of_t2_and_q(k, cloud):
     assert_allclose(parts.t2, (rows @ axes / np.sqrt(variances) @ axes.T) ** 2, atol=1e-8)
     assert_allclose(parts.q, (rows - rows @ axes @ axes.T) ** 2, atol=1e-8)
     assert_allclose(np.sum(parts, axis=2), [fitted.t2(cloud), fitted.q(cloud)], atol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("unit", [1, 1e4, 1e9])
+@pytest.mark.parametrize("solver", ["covariance", "gram", "qr"])
+def test_beside_a_constant_column_only_a_row_that_changes_it_leaves_the_span(cloud, dtype, unit, solver):
+    rows = np.column_stack([cloud[:200] * [unit, 1, 1, 1, 1, 1], np.full(200, 7)]).astype(dtype)
+    fitted = iso.PCA(scale=dtype == "float32", solver=solver).fit(rows)
+    rows[17, -1] += 1e-3
+    assert np.flatnonzero(fitted.outliers(rows).by_q).tolist() == [17]
+
+
+def test_a_negligible_direction_flags_no_row(cloud):
+    rows = np.column_stack([cloud, 1e-9 * np.sin(np.arange(len(cloud)))]).astype("float32")
+    assert not iso.PCA().fit(rows).outliers(rows).by_q.any()

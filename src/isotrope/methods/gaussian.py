@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import Matrix, Vector, column_squares
+from isotrope.core.arrays import FLOAT32, Matrix, Vector, column_squares
 from isotrope.core.resources import require_room
 from isotrope.core.spectrum import complete_basis
-from isotrope.core.standardization import Standardization
+from isotrope.core.standardization import TOLERANCES, Standardization
 from isotrope.passes.residuals import project
 from isotrope.sources.block import Block
 
 # A row has left the data's span once it is this many times further off than rounding could take it.
 _OFF_THE_SPAN = 10.0
+# Projecting a row on an axis in float64 leaves about this share of its length behind.
+_PROJECTION_ERROR = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,15 @@ class Gaussian:
     @cached_property
     def rounding(self) -> float:
         """The squared distance from the span within which a row is still on it."""
-        return _OFF_THE_SPAN**2 * self.standardization.residual_tolerance(self.axes) / self.standardization.centre.count
+        standardization = self.standardization
+        # Beside a constant column, this is the only rounding. Graded rows are projected twice, which squares it.
+        leak = (len(self.axes) * _PROJECTION_ERROR**2) ** (1 + standardization.is_graded) * standardization.total
+        if standardization.schema.dtype == FLOAT32 and standardization.scale is None:
+            # A negligible direction is null, and so outside the span, though it holds more than rounding.
+            leak += (
+                (standardization.schema.width - len(self.axes)) * TOLERANCES[FLOAT32][1] ** 2 * standardization.total
+            )
+        return _OFF_THE_SPAN**2 * (standardization.residual_tolerance(self.axes) + leak) / standardization.centre.count
 
     def covariance(self) -> Matrix:
         return self._matrix(self.variances, self.rest, 1)

@@ -44,7 +44,7 @@ def test_a_matrix_gives_the_plots_that_need_no_rows(run, tmp_path):
         ("--plot scre=a.png", "not one of scatter"),
         ("--plot a.png --plot scree=a.png", "also another output"),
         ("--plot scree=a.png --plot b.png --plot-axes PC1,PC9", 'up to 3 of "PC1"'),
-        ("--loadings a.png", "Cannot tell which format"),
+        ("--loadings a.doc", "Cannot tell which format"),
         ("--loadings - --json", "standard output"),
     ],
 )

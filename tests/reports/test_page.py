@@ -88,6 +88,7 @@ def test_the_same_call_writes_the_same_page_and_a_failed_one_nothing(cloud, path
     first = iso.report(pca, cloud, path, max_points=50).read_bytes()
     assert iso.report(pca, cloud, path, max_points=50).read_bytes() == first
     assert "PCA(n_components=3)" in words_in(path)
+    assert "2,000 rows of 6 columns." in words_in(path)
     with pytest.raises(iso.InputError, match="3 ids, but X has 2,000 rows"):
         iso.report(pca, cloud, path, ids=list("abc"))
     assert [file.read_bytes() for file in path.parent.iterdir()] == [first]
@@ -105,7 +106,17 @@ def test_large_images_keep_the_page_small(path):
     assert iso.report(iso.PCA().fit(noise), noise, path, image_shape=(144, 144, 3)).stat().st_size < 10e6
 
 
-@pytest.mark.parametrize("words", ["pca --scale", "pca -k cv --scale --robust --rotation promax", "whiten", "fa -k 1", "ica -k 3 --scale", "ica --exclude 0"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "pca --scale",
+        "pca -k cv --scale --robust --rotation promax",
+        "whiten",
+        "fa -k 1",
+        "ica -k 3 --scale",
+        "ica --exclude 0",
+    ],
+)
 def test_every_command_writes_both(words, path):
     svg = path.with_suffix(".svg")
     run = CliRunner().invoke(main, [*words.split(), *PENGUINS, "--report", str(path), "--plot", str(svg), "--json"])
@@ -185,7 +196,7 @@ def test_the_page_leads_with_how_many_and_shows_every_factor(path):
     )
     iso.report(iso.FactorAnalysis(10, rotation="varimax").fit(rows), rows, path)
     assert 0 < words_in(path).index("Keep 10 factors") < words_in(path).index("What was read")
-    filled = [[bool(cell) for cell in row[1:]] for row in table_in(path, "loadings")[1:]]
+    filled = [[bool(cell) for cell in row[1:-1]] for row in table_in(path, "loadings")[1:]]
     assert_allclose(filled, np.kron(np.eye(10), np.ones((5, 1))))
 
 

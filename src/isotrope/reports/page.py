@@ -85,15 +85,15 @@ def write_report(
             moments = moments + more if moments else more
         if shape and examples is None and len(complete):
             examples = images.examples(model, block, points, _EXAMPLES)
-        paths[str(block.path)] = None
+        if block.path:
+            paths[str(block.path)] = None
 
     name: Callable[[Points], list[str]] = partial(sections.row_names, with_path=len(paths) > 1)
     summary, offered = model.summary(), range(min(_SCORES_OFFERED, scored))
     page = _render(
         headline=view.headline,
         facts=summary.facts,
-        # The loadings have a part of their own, but a factor model's table adds the communalities.
-        tables=[table for table in summary.tables if not (view.principal and table.title.startswith("Loadings"))],
+        tables=[table for table in summary.tables if "loadings" not in table.title.lower()],  # Those are shown apart.
         read=sections.what_was_read(rows, sample, list(paths)),
         advice=advice,
         cloud=sections.cloud(shown, offered, sample, unusual, name, rows.label_name),

@@ -161,8 +161,15 @@ def _heat(titles: list[str], names: list[str], values: Matrix, blank: Array, lar
 def loadings(view: View) -> Section:
     chosen, found = tabulated(view)
     largest = float(np.abs(found.values).max()) or 1.0
+    table = _heat(list(map(view.title, chosen)), found.names, found.values, found.small, largest)
+    if (communalities := getattr(view.model.result, "communalities", None)) is not None:
+        table["titles"].append("h²")
+        for (_, cells), column in zip(table["rows"], found.columns, strict=True):
+            cells.append((f"{communalities[column]:.2f}", 0))
     return {
-        "table": _heat(list(map(view.title, chosen)), found.names, found.values, found.small, largest),
+        "table": table,
+        "shown": len(chosen),
+        "communalities": communalities is not None,
         "note": found.note(),
         "of": len(view.names),
         "curves": curves.are_curves(view) and _picture(lambda ax, _: curves.draw_curves(view, None, ax), 3.6),
@@ -223,9 +230,10 @@ def outliers(unusual: Unusual, view: View, sample: Sample, name: Namer, label_na
     measures = [("T²", t2, limits.t2_limit), *[("Q", q, limits.q_limit)] * has_q]
     axes = measures if has_q else [("row", points.numbers, math.inf), *measures]
     columns, means, stds = view.model.schema.labels, view.model.result.centre.mean, view.stds
+    centred = unusual.components.options.center
 
     def reason(column: int, value: float) -> tuple[str, str]:
-        distance = f" ({(value - means[column]) / stds[column]:+z.1f} sd)" if stds[column] else ""
+        distance = f" ({(value - means[column]) / stds[column]:+z.1f} sd)" if centred and stds[column] else ""
         return _cut(columns[column]), f"{value:.6g}{distance}"
 
     return {

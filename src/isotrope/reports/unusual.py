@@ -56,7 +56,8 @@ class Unusual:
         """Add a block's rows to the ``counts`` by T2, by Q and by either. ``read`` gives the values of some of them."""
         judged = replace(self.limits, t2=points.values[:, -2], q=points.values[:, -1])
         self.counts += np.count_nonzero([judged.by_t2, judged.by_q, judged.flagged], axis=1)
-        entering = _furthest_of(points[~np.isnan(judged.t2)])
+        entering = _furthest_of(points)
+        entering = entering[~np.isnan(entering.values[:, -1])]
         self._furthest = entering if self._furthest is None else _furthest_of(self._furthest + entering)
         listed = self.listed().keys
         if len(rows := np.flatnonzero(np.isin(points.keys, listed))):

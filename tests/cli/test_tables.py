@@ -186,3 +186,12 @@ def test_time_passes_through_ica_as_typed():
         assert cleaned.pop("time").tolist() == times
         assert_allclose(cleaned, expected)
     assert_reads("timed.csv", pd.read_csv("timed.csv"))
+
+
+def test_parquet_follows_the_same_rules():
+    ROWS.assign(time=np.arange(300) / 4, age=range(1, 301)).to_parquet("timed.parquet")
+    assert 'Analysed "time", "age"' in run("cov timed.parquet").stderr
+    cleaned = output("ica timed.parquet --drop age --exclude 0")
+    assert list(cleaned) == ["time", *ROWS]
+    assert_allclose(cleaned["time"].astype(float), np.arange(300) / 4)
+    assert "use --rows" in run("cov timed.parquet --skip 1", fails=True).stderr

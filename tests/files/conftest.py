@@ -44,7 +44,7 @@ def small_blocks():
     """Shrink the blocks for a whole module, so that a short file takes the way of a long one."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reader, "CHUNK_BYTES", 700)
-        patch.setattr(lines, "CHUNK_BYTES", 700)
+        patch.setattr(lines, "BLOCK_BYTES", 700)
         patch.setattr(lines, "TAIL_BYTES", 100)
         patch.setattr(lines, "HEAD_BYTES", 1024)
         patch.setattr(text, "HEAD_BYTES", 1024)

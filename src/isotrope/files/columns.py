@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from isotrope.core.schema import listed
 from isotrope.files.options import ReadOptions
 
 EMPTY, TEXT, ROW_NAMES, IDS, TIMES = "empty", "text or dates", "row names", "row numbers or IDs", "the time axis"
+LIKELY_ID = "likely ID"
 # A measurement may count 1, 2, 3 by chance, but hardly this far.
 EVIDENT_COUNT = 10
 # These may also name a measurement, as NO and obs do, so the values have to count the rows.
@@ -68,21 +69,30 @@ def distinct_names(cells: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def numbers_rows(heading: str | None, values: Iterable[float | None]) -> bool:
-    """Say whether a column's name and first values both show an ID. None heads an unnamed first column."""
-    if heading is not None and ID_NAME.fullmatch(heading):
-        return _are_distinct_codes(list(values), 2)
-    if heading is None:
-        return _counts_rows(list(values), EVIDENT_COUNT)
-    return bool(COUNTER_NAME.fullmatch(heading)) and _counts_rows(list(values), 2)
+def identifier_kind(name: str, values: Iterable[float | None], options: ReadOptions) -> str | None:
+    """Say whether a numeric column is IDS or TIMES by both its name and its first values, or LIKELY_ID by one."""
+    rest = iter(values)
+    first = next(rest, None)
+    if TIME_NAME.fullmatch(name):
+        return (TIMES if options.time_axis else LIKELY_ID) if _rises_evenly([first, *rest]) else None
+    if first is None or first % 1 != 0:
+        return None
+    seen = [first, *rest]
+    if ID_NAME.fullmatch(name):
+        whole = all(value is not None and value % 1 == 0 for value in seen)
+        return IDS if _are_distinct_codes(seen, 2) else LIKELY_ID if whole else None
+    if COUNTER_NAME.fullmatch(name) and _counts_rows(seen, 2):
+        return IDS
+    hinted = ID_HINT.fullmatch(name) and _are_distinct_codes(seen, EVIDENT_COUNT)
+    return LIKELY_ID if hinted or _counts_rows(seen, EVIDENT_COUNT) else None
 
 
-def times_rows(heading: str | None, values: Iterable[float | None]) -> bool:
-    """Say whether a column is named as time, and rises by steps that are even but for rounding and jitter."""
-    if not TIME_NAME.fullmatch(heading or "") or len(times := list(values)) < EVIDENT_COUNT:
+def _rises_evenly(times: Sequence[float | None]) -> bool:
+    """Allow for rounding and jitter."""
+    if len(times) < EVIDENT_COUNT:
         return False
-    steps = np.diff(np.array(times, float))
     with np.errstate(all="ignore"):
+        steps = np.diff(np.array(times, float))
         return bool((np.abs(steps / steps.mean() - 1) < 0.5).all() and steps[0] > 0)
 
 
@@ -92,19 +102,6 @@ def _are_distinct_codes(values: Sequence[float | None], fewest: int) -> bool:
 
 def _counts_rows(values: Sequence[float | None], fewest: int) -> bool:
     return len(values) >= fewest and values[0] in (0, 1) and all(b == (a or 0) + 1 for a, b in pairwise(values))
-
-
-def resembles_id(heading: str | None, values: Iterable[float | None]) -> bool:
-    """Say whether the name alone, or the values alone, suggest that an analysed column is an ID."""
-    rest = iter(values)
-    first = list(islice(rest, 2))
-    if heading is not None and ID_NAME.fullmatch(heading):
-        return all(value is not None and value % 1 == 0 for value in [*first, *rest])
-    if heading is not None and ID_HINT.fullmatch(heading):
-        return _are_distinct_codes([*first, *rest], EVIDENT_COUNT)
-    if heading is not None and TIME_NAME.fullmatch(heading):
-        return times_rows(heading, [*first, *rest])
-    return _counts_rows(first, 2) and _counts_rows([*first, *rest], EVIDENT_COUNT)
 
 
 def select(
@@ -117,8 +114,8 @@ def select(
 ) -> Selection:
     """Choose columns.
 
-    ``why_not`` says what the column at a position holds, if that is not a measurement. ``names_rows`` says whether a
-    column of text differs in every row.
+    ``why_not`` says what the column at a position holds, if that is not a measurement. A LIKELY_ID is analysed all
+    the same, with a note. ``names_rows`` says whether a column of text differs in every row.
     """
     find = _finder(file, header, width)
     id_, label = (None if name is None else find(name) for name in (options.id, options.label))
@@ -134,10 +131,11 @@ def select(
     aside: dict[str, list[int]] = {}
     if why_not or (not options.columns and (dropped or id_ is not None or label is not None)):
         others = sorted(set(range(width)).difference(chosen, dropped, (id_, label)))
-        reasons = {at: reason for at in others if why_not and (reason := why_not(at))}
-        values = chosen if options.columns else [at for at in others if at not in reasons]
-        for at, reason in reasons.items():
-            aside.setdefault(reason, []).append(at)
+        for at in others:
+            if why_not and (reason := why_not(at)):
+                aside.setdefault(reason, []).append(at)
+        left_out = {at for reason, positions in aside.items() if reason != LIKELY_ID for at in positions}
+        values = chosen if options.columns else [at for at in others if at not in left_out]
     if id_ is None:
         # Row names that are words say most. Those that are numbers often just count, so they come last.
         unnamed, text = aside.get(ROW_NAMES, []), aside.get(TEXT, [])
@@ -150,7 +148,11 @@ def select(
         return tuple(header[at] if header else str(at + 1) for at in positions)
 
     aside = {} if options.columns else aside
+    likely = names(aside.pop(LIKELY_ID, ()))
     notes = tuple(f"Set aside as {reason}: {listed(names(positions))}." for reason, positions in aside.items())
+    if likely:
+        advice = f"If so, pass {option('id', likely[0])} or {option('drop')}."
+        notes += (f"Analysed {listed(likely)}, which may only number the rows. {advice}",)
     if not values:
         raise InputError(" ".join([f"{file} has no columns of numbers to analyse.", *notes]))
     id_name = None if id_ is None else header[id_] if header and not _UNNAMED.fullmatch(header[id_]) else "id"

@@ -76,6 +76,10 @@ def open_reader(file: Stored, options: ReadOptions) -> Reader:
         if getattr(options, name) is not None and name != kind.option:
             instead = f" To choose columns, use {option('columns')}." * (name == "column")
             raise InputError(f"{option(name)} needs {needs}, and {file.name} is not one.{instead}")
+    if options.skipped_lines and kind not in (TEXT, WORKBOOK):
+        raise InputError(
+            f"{option('skip')} needs text or a workbook. To choose rows of {file.name}, use {option('rows')}."
+        )
     module, function = kind.opener.split(":")
     opener: Callable[[Stored, ReadOptions], Reader | StoredArray]
     opener = getattr(import_module(f"isotrope.files.{module}"), function)

@@ -11,11 +11,13 @@ from chardetng_py import EncodingDetector
 
 from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError, option
-from isotrope.files.reader import CHUNK_BYTES, MAX_LINE_BYTES
+from isotrope.files.reader import MAX_LINE_BYTES
 from isotrope.files.stored import Stored
 
 # The first block shows the encoding and the layout. A file that fits is parsed sooner than pyarrow is imported.
 HEAD_BYTES = 256 * 2**10
+# Parsing takes a sixth longer in blocks of twice this size.
+BLOCK_BYTES = 8 * 2**20
 # The last block holds at least this much, so that totals and notes below a table are seen together.
 TAIL_BYTES = 16 * 2**10
 LINE_END = re.compile(rb"\r\n?|\n")
@@ -79,7 +81,7 @@ class Lines:
                     self.file.check_unchanged()
                     yield (piece if self.encoding == "utf-8" else decoder.decode(piece).encode()).removeprefix(mark)
                     # Pieces grow, so that a look at the head reads little, and parsing starts soon.
-                    size, mark = min(4 * size, CHUNK_BYTES), b""
+                    size, mark = min(4 * size, BLOCK_BYTES), b""
                 decoder.decode(b"", final=True)
             except UnicodeError:
                 raise InputError(

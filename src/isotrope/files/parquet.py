@@ -13,7 +13,7 @@ import pyarrow.parquet
 from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.errors import InputError, option
 from isotrope.files.arrow import matrix, texts
-from isotrope.files.columns import EMPTY, numbers_rows, select
+from isotrope.files.columns import EMPTY, TIME_NAME, identifier_kind, select
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import (
     MAX_ARRAY_COLUMNS,
@@ -37,7 +37,7 @@ FEWEST_ROWS = 512
 
 class ParquetReader:
     def __init__(self, file: Stored, options: ReadOptions) -> None:
-        self._file = file
+        self._file, self._options = file, options
         with self._reading():
             self._metadata = pyarrow.parquet.read_metadata(file.path)
             self._schema = schema = self._metadata.schema.to_arrow_schema()
@@ -53,7 +53,8 @@ class ParquetReader:
 
         types = schema.types
         whole = [at for at, kind in enumerate(types) if pa.types.is_integer(kind) and not options.columns]
-        self._sample = next(self._read(whole, SAMPLE_ROWS), None) if whole else None
+        sampled = sorted({*whole, *(at for at, name in enumerate(names) if TIME_NAME.fullmatch(name))})
+        self._sample = next(self._read(sampled, SAMPLE_ROWS), None) if sampled else None
         if options.column is not None and options.columns:
             raise InputError(f"Pass either {option('column')} or {option('columns')}, not both.")
         column = options.column
@@ -183,9 +184,9 @@ class ParquetReader:
             return f"lists, which {option('column')} reads"
         if not _is_number(kind):
             return EMPTY if pa.types.is_null(kind) else "text or dates"
-        if self._sample is not None and pa.types.is_integer(kind) and len(self._names) > 1:
+        if self._sample is not None and name in self._sample.column_names and len(self._names) > 1:
             values = [value for value in self._sample[name].to_pylist() if value is not None]
-            return "row numbers or IDs" if numbers_rows(name, values) else None
+            return identifier_kind(name, values, self._options)
         return None
 
     def _damaged(self, error: Exception | str) -> InputError:

@@ -10,7 +10,7 @@ import numpy as np
 from isotrope.core.arrays import Matrix
 from isotrope.core.errors import InputError, import_extra
 from isotrope.files.arrays import StoredArray, as_text
-from isotrope.files.columns import EMPTY, IDS, TEXT, numbers_rows
+from isotrope.files.columns import EMPTY, TEXT, identifier_kind
 from isotrope.files.isolated import parse_isolated
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import MAX_SURVEY_CELLS
@@ -26,14 +26,14 @@ class _Survey(NamedTuple):
 
 
 def open_spss(file: Stored, options: ReadOptions) -> StoredArray:
-    return _array(file, parse_isolated(file, "SPSS", _parse_spss))
+    return _array(file, options, parse_isolated(file, "SPSS", _parse_spss))
 
 
 def open_stata(file: Stored, options: ReadOptions) -> StoredArray:
-    return _array(file, parse_isolated(file, "Stata", _parse_stata))
+    return _array(file, options, parse_isolated(file, "Stata", _parse_stata))
 
 
-def _array(file: Stored, survey: _Survey) -> StoredArray:
+def _array(file: Stored, options: ReadOptions, survey: _Survey) -> StoredArray:
     header, values, texts, value_labels = survey
 
     def why_not(at: int) -> str | None:
@@ -41,7 +41,7 @@ def _array(file: Stored, survey: _Survey) -> StoredArray:
             return TEXT
         if np.isnan(values[:, at]).all():
             return EMPTY
-        return IDS if len(header) > 1 and numbers_rows(header[at], values[:, at]) else None
+        return identifier_kind(header[at], values[:, at], options) if len(header) > 1 else None
 
     def spelled(at: int) -> list[str]:
         name, labels = header[at], value_labels.get(header[at], {})

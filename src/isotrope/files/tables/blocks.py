@@ -119,7 +119,7 @@ def _parse(
             pa.BufferReader(block),
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(width))),
-                block_size=min(len(block) + 1, max(PIECE_BYTES, PIECE_BYTES_A_COLUMN * width)),
+                block_size=max(PIECE_BYTES, min(len(block) // 2 + 1, PIECE_BYTES_A_COLUMN * width)),
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=b'"' in block, ignore_empty_lines=not keep_blank

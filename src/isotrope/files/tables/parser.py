@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, repeat, takewhile
@@ -105,12 +105,6 @@ class TableParser:
         self.selection = replace(chosen, units=units)
         if named := [f"{chosen.name(at)} ({unit})" for at, unit in zip(chosen.values, units, strict=True) if unit]:
             self.notes.add(f"Read the numbers without their units in {listed(named)}.")
-        unchosen = () if self.options.columns else chosen.values
-        if likely := [chosen.name(at) for at in unchosen if columns.resembles_id(self._heading(at), self._values(at))]:
-            self.notes.add(
-                f"Analysed {listed(likely)}, which may only number the rows. "
-                f"If so, pass {option('id', likely[0])} or {option('drop')}."
-            )
         others = sorted(set(range(self.width)).difference(chosen.values))
         worded = (at for at in others if at == 0 or (self._cells[at] and not holds_numbers(self._cells[at])))
         self.captions = list(islice(worded, CAPTION_COLUMNS))
@@ -156,34 +150,29 @@ class TableParser:
             if all(cell.strip().lstrip("-").isdecimal() for cell in self._cells[at]):
                 self.notes.add(rounding_note(self.selection.name(at)))
 
-    def _heading(self, at: int) -> str | None:
-        return None if self._headings is None else self._headings[at].strip()
-
-    def _values(self, at: int) -> Iterator[float | None]:
-        return map(loose_number, self._cells[at])
-
     def _unsettled(self) -> list[int]:
         """Return the columns that would be set aside on the evidence of very few cells."""
         seen = (self._cells.get(at, ()) for at in range(self.width))
         return [at for at, cells in enumerate(seen) if len(cells) < TELLING_CELLS and not holds_numbers(cells)]
 
     def _why_not(self, at: int) -> str | None:
-        cells, heading = self._cells[at], self._heading(at)
+        cells, heading = self._cells[at], None if self._headings is None else self._headings[at].strip()
         if not cells:
             return columns.EMPTY
         if at == 0 and heading in ("", "Unnamed: 0") and self.width > 1:
             return columns.ROW_NAMES
-        if not holds_numbers(cells) or (at in self._quoted and has_word(cells)):
+        coded = at in self._quoted or columns.ID_NAME.fullmatch(heading or "")
+        if not holds_numbers(cells) or (coded and has_word(cells)):
             return columns.TEXT
-        if self.width == 1 or (heading is None and at > 0):
-            return None
-        if columns.numbers_rows(heading, self._values(at)):
-            return columns.IDS
-        return columns.TIMES if self.options.time_axis and columns.times_rows(heading, self._values(at)) else None
+        kind = (
+            columns.identifier_kind(heading or "", map(loose_number, cells), self.options) if self.width > 1 else None
+        )
+        # With no header to go by, a count is an ID only in the first column.
+        return columns.IDS if kind and heading is None and at == 0 else kind
 
     def _names_rows(self, at: int) -> bool:
         cells = self._cells[at]
-        return len(set(cells)) == len(cells) >= self._sampled > 1 and not holds_numbers(cells)
+        return len(set(cells)) == len(cells) >= self._sampled > 1 and has_word(cells)
 
     def _overflows(self, row: Row) -> bool:
         return any(map(str.strip, row.cells[self.width :]))

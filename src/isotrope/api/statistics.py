@@ -8,20 +8,20 @@ from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
 
-from isotrope.compute.device import is_tensor, to_host
+from isotrope.compute.device import to_host
 from isotrope.compute.threads import job
 from isotrope.core import moments
 from isotrope.core.arrays import Matrix, OwnKind, Vector
 from isotrope.core.errors import InputError, check_amount
 from isotrope.core.schema import Schema
-from isotrope.inputs import is_dask, is_paths, is_store, is_stream, is_table, source_of
+from isotrope.inputs import is_dask, is_paths, is_store, is_stream, is_table, source_of, unwrapped
 from isotrope.methods.imputation import without_missing
 from isotrope.passes.moments import at_once, moments_of
 from isotrope.passes.products import is_few
-from isotrope.sources.array import SideBySide, readable, real_array
+from isotrope.sources.array import SideBySide, explained, readable, real_array
 from isotrope.sources.integers import common_dtype, passes_float64
+from isotrope.sources.sliced import Sliced
 from isotrope.sources.source import InMemory, Source
-from isotrope.sources.sparse import is_sparse
 
 # BLAS sums this many numbers on one thread whatever its limit, so they need not wait their turn for it.
 _UNTHREADED_CELLS = 2048
@@ -214,21 +214,13 @@ def _variables(x: Any, y: Any) -> tuple[Any, bool]:
 
 def _indexable(x: Any) -> Any:
     """Turn lists and series into arrays. Other containers have sources of their own."""
-    if type(x) is np.ndarray:
-        return x if x.dtype.kind == "f" else real_array(x)
+    if type(x) is np.ndarray and x.dtype.kind == "f":
+        return x
     if is_dask(x):
         return x.to_frame() if hasattr(x, "to_frame") and x.ndim == 1 else x
-    if (
-        isinstance(x, Source)
-        or is_paths(x)
-        or is_stream(x)
-        or is_table(x)
-        or is_sparse(x)
-        or is_tensor(x)
-        or is_store(x)
-    ):
-        return x
-    return real_array(x)
+    is_whole = isinstance(x, Source) or is_paths(x) or is_stream(x) or is_table(x) or is_store(x)
+    with explained(x):
+        return x if is_whole else unwrapped(x).values
 
 
 def _observations_first(x: Any, axis: int | None) -> tuple[Any, tuple[int, ...] | None]:
@@ -239,7 +231,11 @@ def _observations_first(x: Any, axis: int | None) -> tuple[Any, tuple[int, ...] 
         raise InputError(f"axis={axis} is out of range for {dimensions} dimension(s).")
     if dimensions == 2 and axis in (0, -2):
         return x, None
-    if is_table(x) and not is_dask(x):
+    if is_store(x) and dimensions > 2 and axis in (0, -dimensions):
+        return Sliced(unwrapped(x).values), tuple(x.shape[1:])
+    if is_store(x) and dimensions > 2:
+        x = real_array(x)
+    elif is_store(x) or (is_table(x) and not is_dask(x)):
         x = source_of(x).whole().read()
     if not hasattr(x, "reshape"):
         raise InputError("Rows that are streamed have variances only along axis=0.")

@@ -71,6 +71,7 @@ def _read_only(value: Any) -> Any:
 @dataclass(eq=False, repr=False, kw_only=True)
 class _InputOptions:
     missing: str = "error"
+    feature_axis: int | str | None = None
     device: Any = None
 
 
@@ -110,7 +111,10 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
         return self._method_type(**options)
 
     def _source(self, X: Any, weights: Any = None) -> Source:
-        return source_of(X, weights, self.device)
+        return source_of(X, weights, self.device, self.feature_axis)
+
+    def _scores_at_once(self, model: Model[Any], X: Any) -> Any:
+        return apply_at_once(model.result.projection.forward, X) if self.feature_axis is None else None
 
     def _fitted_state(self) -> Model[Any] | Batches:
         try:
@@ -146,11 +150,12 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
 
         Parameters
         ----------
-        X : array, table, sparse matrix, tensor, Dask collection, iterator of blocks, or paths
-            One observation a row.
+        X : array, table, sparse matrix, tensor, Dask collection, iterable of blocks, or paths
+            One observation a row, unless ``feature_axis`` says otherwise. Also h5py, Zarr, xarray and AnnData, a column
+            of vectors, and what `open_dataset` returns.
         y : ignored
         sample_weight : array of shape (n,), optional
-            A weight counts as that many copies of its row.
+            A weight counts as that many copies of its row. With ``feature_axis``, it may have the other axes' shape.
 
         Returns
         -------
@@ -178,8 +183,8 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
         Returns
         -------
         ndarray of shape (n, k)
-            float32 for float32 and float16 input, else float64. Tensors give tensors, Dask gives a lazy array, and an
-            iterator gives an iterator.
+            float32 for float32 and float16 input, else float64. Tensors give tensors, xarray gives xarray, Dask gives a
+            lazy array, and an iterator gives an iterator. With ``feature_axis``, the k scores take that axis's place.
 
         Examples
         --------
@@ -187,7 +192,7 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
         array([[10.]])
         """
         model = self.model_
-        scores = apply_at_once(model.result.projection.forward, X)
+        scores = self._scores_at_once(model, X)
         return model.transform(self._source(X), type(self).__name__) if scores is None else scores
 
     @overload
@@ -220,7 +225,7 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
         with source.between_passes():
             model = Model.fit(self._method(), source, self.missing)
             source.weights = None
-            scores = apply_at_once(model.result.projection.forward, X)
+            scores = self._scores_at_once(model, X)
             scores = model.transform(source) if scores is None else scores
         self._state = model
         return scores
@@ -255,6 +260,11 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
 
     def _measure(self, X: Any, function: RowFunction, width: int = 1) -> Any:
         return self.model_.measure(self._source(X), function, width, type(self).__name__)
+
+    def _each_row(self, X: Any, function: RowFunction, width: int = 1) -> Any:
+        """Return the last of some measures, laid out as the rows are."""
+        source = self._source(X)
+        return source.in_place(self.model_.measure(source, function, width, type(self).__name__)[:, -1])
 
     def summary(self) -> Summary:
         """Describe the fit.
@@ -326,6 +336,7 @@ class GaussianMixin:
     """The likelihood and the covariance, for an `Estimator` whose result has a Gaussian model."""
 
     _measure: Callable[..., Any]
+    _each_row: Callable[..., Any]
 
     if TYPE_CHECKING:
 
@@ -352,7 +363,7 @@ class GaussianMixin:
         >>> iso.PCA().fit([[-1], [0], [1]]).score_samples([[0], [2]]).round(2)
         array([-0.92, -2.92])
         """
-        return self._measure(X, self.model_.result.gaussian.log_density)[:, 0]
+        return self._each_row(X, self.model_.result.gaussian.log_density)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean log-likelihood of the rows.
@@ -371,7 +382,7 @@ class GaussianMixin:
         >>> round(iso.PCA().fit([[-1], [0], [1]]).score([[0], [2]]), 2)
         -1.92
         """
-        scores = self.score_samples(X)
+        scores = self._measure(X, self.model_.result.gaussian.log_density)
         return float(scores[scores == scores].mean())  # Dropped rows are NaN.
 
     @job

@@ -41,7 +41,7 @@ class FactorAnalysis(Estimator, GaussianMixin, FactorOptions):
         Seeds those starts, and parallel analysis.
     missing : {"error", "drop", "mean", "em", "pairwise"}
         As for `PCA`. "pairwise" takes each correlation from the rows that have both its cells, as psych does.
-    device : str, optional
+    feature_axis, device
         As for `PCA`.
 
     Attributes

@@ -35,7 +35,7 @@ class ICA(Estimator, ICAOptions):
         The steps after which a fit gives up, with a warning.
     random_state : int
         Seeds the start.
-    ddof, missing, device
+    ddof, missing, feature_axis, device
         As for `PCA`.
 
     Attributes

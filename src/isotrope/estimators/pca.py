@@ -51,6 +51,8 @@ class PCA(SpectralEstimator, PCAOptions):
         Every one meets the accuracy contract, so this changes only the speed.
     random_state : int
         Seeds the Krylov solver's start, parallel analysis, the rotation and the robust search.
+    feature_axis : int or str, optional
+        The axis, or xarray dimension, that holds the variables. All the others count rows, and `transform` keeps them.
     device : str, optional
         A torch device, such as "cuda", to stream host data through.
 
@@ -183,7 +185,8 @@ class PCA(SpectralEstimator, PCAOptions):
         array([1., 1.])
         """
         squares = self.model_.result.score_stds**2 * self.model_.result.spectrum.standardization.dof
-        return _on_host(self.model_.transform(self._source(X), "PCA")) ** 2 * reciprocal(squares)
+        source = self._source(X)
+        return _on_host(source.map(*self.model_.forward(source, "PCA"), source.schema.dtype)) ** 2 * reciprocal(squares)
 
     def _distances(self, X: Any) -> Any:
         return self._measure(X, self.model_.result.gaussian.distances, 2)
@@ -208,7 +211,7 @@ class PCA(SpectralEstimator, PCAOptions):
         >>> iso.PCA(1).fit([[-1, 0], [0, 0], [1, 0]]).t2([[2, 3]])
         array([4.])
         """
-        return self._measure(X, self.model_.result.gaussian.distances)[:, 0]
+        return self._each_row(X, self.model_.result.gaussian.distances)
 
     @overload
     def q(self, X: OwnKind) -> Any: ...
@@ -230,7 +233,7 @@ class PCA(SpectralEstimator, PCAOptions):
         >>> iso.PCA(1).fit([[-1, 0], [0, 0], [1, 0]]).q([[2, 3]])
         array([9.])
         """
-        return self._distances(X)[:, 1]
+        return self._each_row(X, self.model_.result.gaussian.distances, 2)
 
     def outliers(self, X: Any, alpha: float = 0.01, *, training: bool = False) -> Outliers:
         """Compare each row's T2 and Q with their control limits.

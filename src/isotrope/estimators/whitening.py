@@ -27,7 +27,7 @@ class Whitening(SpectralEstimator, WhiteningOptions):
         Scores are divided by their variance to this power: 0.5 whitens fully, and 0 not at all.
     shrinkage : {None, "auto"}
         "auto" divides by cross-validated variances, so that new rows are not stretched along noise.
-    ddof, missing, solver, random_state, device
+    ddof, missing, solver, random_state, feature_axis, device
         As for `PCA`.
 
     Attributes

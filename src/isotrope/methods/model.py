@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -15,7 +15,7 @@ from isotrope.core.errors import InputError, option
 from isotrope.core.moments import Centre
 from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, SavedFields, chosen_options
-from isotrope.core.schema import Schema
+from isotrope.core.schema import Name, Schema
 from isotrope.core.summary import Summary
 from isotrope.methods.imputation import blaming_empty_columns, without_missing
 from isotrope.methods.missing import MissingValues
@@ -60,9 +60,12 @@ class Method(Protocol[FittedResult]):
 
 @dataclass(frozen=True, eq=False)
 class Model(Generic[FittedResult]):
+    """``notes`` say what the reader left out of the rows that were fitted."""
+
     schema: Schema
     missing_values: MissingValues
     result: FittedResult
+    notes: tuple[str, ...] = ()
 
     @classmethod
     @job
@@ -70,16 +73,18 @@ class Model(Generic[FittedResult]):
         complete, missing_values = without_missing(source, missing, getattr(method, "takes_pairwise", False))
         with blaming_empty_columns(source, missing):
             result = method.fit(complete)
-        return cls(source.schema, missing_values.counted(source.n_rows, result.centre.rows), result)
+        return cls(source.schema, missing_values.counted(source.n_rows, result.centre.rows), result, source.announce())
 
     def to_fields(self) -> Fields:
         method = {"kind": self.result.kind, "options": chosen_options(self.result.options)}
+        method["reading_notes"] = self.notes or None
         return method | self.schema.to_fields() | self.missing_values.to_fields() | self.result.to_fields()
 
     @classmethod
     def from_record(cls, record: SavedFields, result_type: Any) -> Model[Any]:
         schema = Schema.from_record(record)
-        return cls(schema, MissingValues.from_record(record), result_type.from_record(record, schema))
+        notes = record.items("reading_notes", str, ())
+        return cls(schema, MissingValues.from_record(record), result_type.from_record(record, schema), notes)
 
     @property
     def output_names(self) -> list[str]:
@@ -103,10 +108,14 @@ class Model(Generic[FittedResult]):
         return missing_values.guard(partial(apply, affine)), affine.width
 
     def transform(self, source: Source, owner: str = "the model") -> Any:
-        return source.map(*self.forward(source, owner), source.schema.dtype)
+        return source.transformed(*self.forward(source, owner), self._output_coordinate)
 
     def inverse_transform(self, source: Source) -> Any:
-        return source.map(*self.backward(source), source.schema.dtype)
+        return source.transformed(*self.backward(source), lambda: self.schema.names)
+
+    def _output_coordinate(self) -> Sequence[Name] | None:
+        """Results that keep the input's columns keep their names too, so that the two line up."""
+        return self.schema.names if (names := self.output_names) == self.schema.labels else names
 
     def measure(self, source: Source, function: RowFunction, width: int = 1, owner: str = "the model") -> Any:
         """Return a few float64 numbers for each row."""
@@ -115,8 +124,8 @@ class Model(Generic[FittedResult]):
         return np.concatenate(list(found)) if isinstance(found, Iterator) else found
 
     def summary(self) -> Summary:
-        summary, note = self.result.summary(self.schema), self.missing_values.note()
-        return Summary(summary.headline, [*summary.facts, note], summary.tables) if note else summary
+        summary, notes = self.result.summary(self.schema), list(filter(None, [*self.notes, self.missing_values.note()]))
+        return Summary(summary.headline, [*summary.facts, *notes], summary.tables)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +139,7 @@ class Batches:
     schema: Schema
     missing_values: MissingValues
     stats: Any
+    notes: tuple[str, ...] = ()
 
     @classmethod
     @job
@@ -137,7 +147,9 @@ class Batches:
         _check_policy(missing)
         complete, missing_values = without_missing(source, missing)
         stats = method.gather(complete)
-        return cls(method, source.schema, missing_values.counted(source.n_rows, stats.centre.rows), stats)
+        return cls(
+            method, source.schema, missing_values.counted(source.n_rows, stats.centre.rows), stats, source.announce()
+        )
 
     @classmethod
     def behind(cls, fitted: Model[Any] | Batches) -> Batches:
@@ -150,7 +162,7 @@ class Batches:
                 f"This fit kept no moments for more rows to join ({fitted.result.spectrum.solver}). "
                 f"Fit with partial_fit, or with {option('solver', 'covariance')}."
             )
-        return cls(fitted.result.options, fitted.schema, fitted.missing_values, fitted.result.stats)
+        return cls(fitted.result.options, fitted.schema, fitted.missing_values, fitted.result.stats, fitted.notes)
 
     @job
     def joined(self, other: Batches, method: Any, owner: str) -> Batches:
@@ -165,11 +177,12 @@ class Batches:
             schema,
             MissingValues(other.missing_values.policy, rows=dropped),
             method.join(self.stats, other.stats),
+            tuple(dict.fromkeys(self.notes + other.notes)),
         )
 
     @cached_job
     def model(self) -> Model[Any]:
-        return Model(self.schema, self.missing_values, self.method.solve(self.stats, self.schema))
+        return Model(self.schema, self.missing_values, self.method.solve(self.stats, self.schema), self.notes)
 
 
 def _check_policy(missing: str) -> None:

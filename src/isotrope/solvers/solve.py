@@ -45,7 +45,10 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, SufficientStats |
         stats = gather(source, request)
         return from_stats(stats, source.schema, request), stats
     costs, fault = source.costs(), None
-    for route in choose(source.estimated_rows, source.schema, request, costs):
+    # The Gram matrix's size rests on the number of rows, which must then be more than a guess.
+    for route in choose(
+        source.counted_rows() if request.solver == "gram" else source.estimated_rows, source.schema, request, costs
+    ):
         if route.solver == "qr" and not fits(DIRECT_COPIES * qr.factor_cells(source.estimated_rows, source.schema)):
             break
         solver = _DIRECT.get(route.solver) or partial(krylov.solve, costs=costs, budget=route.budget)

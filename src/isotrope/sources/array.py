@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT64, Array, DType
-from isotrope.core.errors import InputError
+from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType
+from isotrope.core.errors import InputError, option
+from isotrope.core.schema import Schema
 from isotrope.sources.integers import (
     DOUBLE_DOUBLE,
     from_numbers,
@@ -25,9 +28,23 @@ class NotNumeric(InputError, TypeError):
     """A value is not a real number. NumPy raises either base class for that, so callers catch either."""
 
 
+@contextmanager
+def explained(container: Any) -> Iterator[None]:
+    """Turn an error of the container's library into an `InputError`. Each library, and each codec, has its own."""
+    try:
+        yield
+    except (InputError, MemoryError, ImportError, Warning):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Cannot read the {type(container).__name__} ({type(error).__name__}: {str(error)[:300]}). "
+            "Check that it is open and undamaged, or convert it to a NumPy array of numbers."
+        ) from error
+
+
 @dataclass(frozen=True, eq=False)
 class Masked:
-    """A masked array whose masked cells read as NaN."""
+    """An array that reads as another type, with NaN for any masked cells."""
 
     array: Any
     dtype: DType
@@ -35,6 +52,8 @@ class Masked:
     @classmethod
     def of(cls, array: Any) -> Masked:
         stored = array.dtype
+        if _is_narrow(stored):
+            return cls(array, FLOAT32)
         return cls(array, stored if stored.kind == "f" else DOUBLE_DOUBLE if passes_float64(array, stored) else FLOAT64)
 
     @property
@@ -73,10 +92,16 @@ def real_array(x: Any) -> Any:
     try:
         array = _as_array(x)
     except ValueError:
+        if not isinstance(x, Sequence):
+            raise
+        if np.ndim(x[0]) > 1:
+            raise InputError(
+                "Expected rows; got arrays of different shapes. For blocks of rows, pass iter(x)."
+            ) from None
         lengths = [np.size(row) for row in x]
         row = next((row for row, length in enumerate(lengths) if length != lengths[0]), 0)
         raise InputError(f"Row {row} has {lengths[row]} values, but row 0 has {lengths[0]}.") from None
-    if is_double_double(array.dtype):
+    if is_double_double(array.dtype) or _is_narrow(array.dtype):
         return array
     if array.dtype.kind == "c":
         raise InputError("Complex data not supported. Pass the real and imaginary parts as separate columns.")
@@ -88,6 +113,21 @@ def real_array(x: Any) -> Any:
     elif array.dtype.kind not in "fiub":
         raise NotNumeric(f"Values of type {array.dtype} are not numbers. Convert them first.")
     return array
+
+
+def _is_narrow(dtype: DType) -> bool:
+    """Say whether this is bfloat16, or another of the small types that JAX and TensorFlow add to NumPy."""
+    return dtype.type.__module__ == "ml_dtypes" and "complex" not in dtype.name
+
+
+def schema_of(values: Any) -> Schema:
+    """Describe a block's values, which may have been stored with fewer digits than they read as."""
+    schema = Schema.of(values.shape[1], values.dtype)
+    if isinstance(values, Masked) and _is_narrow(stored := values.array.dtype):
+        return replace(
+            schema, roundoff=float(sys.modules["ml_dtypes"].finfo(stored).eps) / 2 if "float" in stored.name else 0.0
+        )
+    return schema
 
 
 def _as_array(x: Any, dtype: Any = None) -> Any:
@@ -110,34 +150,37 @@ def _holds_masks(items: Sequence[Any]) -> bool:
 
 def _parsed(cells: Any) -> Array:
     cells = np.where(np.ma.getmaskarray(cells), np.array(None), np.ma.getdata(cells))
-    numbers = np.empty(cells.shape)
+    numbers, pandas_null = np.empty(cells.shape), getattr(sys.modules.get("pandas"), "NA", None)
     for index, cell in np.ndenumerate(cells):
         try:
-            if isinstance(cell, str | bytes):
-                raise TypeError("it is text")
-            numbers[index] = np.nan if cell is None else float(cell)
+            numbers[index] = np.nan if cell is None or cell is pandas_null else float(cell)
         except (TypeError, ValueError) as error:
             place = ", ".join(f"{axis} {at}" for axis, at in zip(("row", "column"), index, strict=False))
-            raise NotNumeric(f"The value at {place}, {cell!r}, is not a number: {error}.") from None
+            reason = "it is text" if isinstance(cell, str | bytes) else error
+            raise NotNumeric(f"The value at {place}, {cell!r:.60}, is not a number: {reason}.") from None
     return from_numbers(cells, numbers)
 
 
 def readable(array: Any) -> Any:
-    """Wrap a masked array, so that reading it shows the gaps."""
+    """Wrap a masked array, so that reading it shows the gaps, and one of a type that BLAS lacks."""
+    if _is_narrow(array.dtype):
+        return Masked.of(array)
     if not isinstance(array, np.ma.MaskedArray):
         return array
     return Masked.of(array) if np.ma.is_masked(array) else np.asarray(array)
 
 
 def check_shape(shape: tuple[Any, ...]) -> None:
-    if len(shape) != 2:
-        advice = (
-            "x.reshape(len(x), -1)"
-            if len(shape) > 2
-            else "x.reshape(-1, 1) for one column, or x.reshape(1, -1) for one row"
-        )
+    if len(shape) > 2:
         raise InputError(
-            f"Expected a 2D array, with one observation a row; got shape {shape}. Reshape your data with {advice}."
+            f"Expected a 2D array, with one observation a row; got shape {shape}. If each item is one observation, as "
+            "an image is, reshape your data with x.reshape(len(x), -1). If one axis holds the variables, as the last "
+            f"of (batch, tokens, hidden) does, name it, as with {option('feature_axis', -1)}."
+        )
+    if len(shape) < 2:
+        raise InputError(
+            f"Expected a 2D array, with one observation a row; got shape {shape}. "
+            "Reshape your data with x.reshape(-1, 1) for one column, or x.reshape(1, -1) for one row."
         )
     if not shape[1]:
         raise InputError(f"Found 0 feature(s) (shape={shape}) while a minimum of 1 is required.")

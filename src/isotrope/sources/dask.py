@@ -130,7 +130,10 @@ def _block_of(hold: Callable[[Any], InMemory], columns: list[Any] | None, chunk:
         if odd := sorted(map(str, set(found) ^ set(columns))):
             raise InputError(f"Only some partitions have {listed(odd)}. Select the columns that all of them have.")
         chunk = chunk[columns]
-    return hold(chunk).block
+    block = hold(chunk).block
+    if columns and block.width != len(columns):
+        raise InputError("A Dask table's vectors have no known length. Pass them as a Dask array, or as Parquet files.")
+    return block
 
 
 def _computed(tasks: list[Any]) -> tuple[Any, ...]:

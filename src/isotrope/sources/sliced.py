@@ -12,10 +12,9 @@ import numpy as np
 
 from isotrope.compute.plan import Costs
 from isotrope.compute.workers import ahead
-from isotrope.core.errors import InputError
 from isotrope.core.resources import require_room
-from isotrope.core.schema import Name, Schema
-from isotrope.sources.array import check_shape, readable, real_array
+from isotrope.core.schema import Name
+from isotrope.sources.array import check_shape, explained, readable, real_array, schema_of
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
 from isotrope.sources.sparse import SparseBlock, is_sparse, sparse_rows
@@ -56,7 +55,7 @@ class Sliced(Source):
 
         empty = self._block([slice(0, 0)])
         self.dtype, self.sparse = empty.dtype, isinstance(empty, SparseBlock)
-        self.schema = Schema.of(self.width, self.dtype, names)
+        self.schema = replace(schema_of(empty.values), names=names)
         self.sample = self._block([slice(0, _SAMPLE_ROWS)]) if self.sparse else None
         self.density = self.sample.cells / max(1, len(self.sample) * self.width) if self.sample else 1.0
         # A sparse entry also stores its column.
@@ -120,13 +119,9 @@ class Sliced(Source):
         index = [slice(None)] * (self.row_axes[len(slices) - 1] + 1)
         for axis, part in zip(self.row_axes, slices, strict=False):
             index[axis] = part
-        try:
+        with explained(self.store):
             values = self.store[index[0] if len(index) == 1 else tuple(index)]
             values = values if is_sparse(values) else real_array(values)
-        except (InputError, MemoryError):
-            raise
-        except Exception as error:  # Each library, and each of its codecs, has errors of its own.
-            raise InputError(f"Cannot read the {type(self.store).__name__}: {error}") from error
         if is_sparse(values):
             return SparseBlock.of(sparse_rows(values.T if self.feature_axis == 0 else values))
         if self.feature_axis is not None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial, reduce
@@ -15,9 +16,11 @@ from isotrope.compute import threads
 from isotrope.compute.device import Device
 from isotrope.compute.plan import FOR_A_PROGRAM, Costs
 from isotrope.core.arrays import DType, Matrix, Vector
-from isotrope.core.errors import InputError
+from isotrope.core.errors import InputError, IsotropeWarning, on_command_line
 from isotrope.core.resources import require_room
-from isotrope.core.schema import Schema
+from isotrope.core.schema import Name, Schema
+from isotrope.sources.array import schema_of
+from isotrope.sources.axes import Axes
 from isotrope.sources.block import Block, EmptyCell
 
 Reduced = TypeVar("Reduced")
@@ -69,6 +72,10 @@ class Source:
         Hands a block that is stored elsewhere to that device.
     imputed_scatter : ndarray or None
         The scatter that filling empty cells with their expected values has hidden.
+    axes : Axes or None
+        Where the rows lay, if the input was not a plain matrix.
+    order_matters : bool
+        Whether the rows are matched by position with something else. A source that may shuffle them then checks.
     """
 
     schema: Schema
@@ -83,6 +90,10 @@ class Source:
     device: Device | None = None
     carry: Callable[[Block], Block] | None = None
     imputed_scatter: Matrix | None = None
+    axes: Axes | None = None
+    order_matters = False
+    set_aside: tuple[str, ...] = ()
+    _announced: tuple[str, ...] = ()
 
     def read(self) -> Iterator[Block]:
         """Yield the stored rows in order. This is all that a new kind of source has to provide."""
@@ -91,7 +102,15 @@ class Source:
     @property
     def notes(self) -> list[str]:
         """What was skipped or set aside in reading."""
-        return []
+        return list(self.set_aside)
+
+    def announce(self) -> tuple[str, ...]:
+        """Warn of the notes that are new, and return them all. A command prints them itself."""
+        notes = () if on_command_line() else tuple(self.notes)
+        new, self._announced = [note for note in notes if note not in self._announced], notes
+        for note in new:
+            warnings.warn(note, IsotropeWarning, stacklevel=4)
+        return notes
 
     def opened(self) -> Self:
         """Return this source ready for one job, which may give it weights and a device."""
@@ -131,6 +150,20 @@ class Source:
         """Return ``width`` results for each row, in the kind of container that suits the input."""
         results = [self.results(block, function, width, dtype) for block in self.blocks()]
         return results[0] if len(results) == 1 else np.concatenate([np.empty((0, width), dtype), *results])
+
+    def transformed(self, function: RowFunction, width: int, names: Callable[[], Sequence[Name] | None]) -> Any:
+        """Do as `map` does, but lay the results out as the input was. ``names`` gives those of their columns."""
+        results = self.in_place(self.map(function, width, self.schema.dtype), names)
+        self.announce()
+        return results
+
+    def in_place(self, results: Any, names: Callable[[], Sequence[Name] | None] = lambda: None) -> Any:
+        return self.axes.in_place(results, names()) if self.axes else results
+
+    def counted_rows(self) -> int:
+        """Return the number of rows, at the price of a pass if it is not known."""
+        self.estimated_rows = self.reduce(len) if self.n_rows is None else self.n_rows
+        return self.estimated_rows
 
     def mapped(self, function: RowFunction, width: int) -> Iterator[Block]:
         """Yield the blocks with results in place of their values, and their IDs and labels as they were."""
@@ -180,7 +213,7 @@ class InMemory(Source):
 
     @classmethod
     def of(cls, values: Any, schema: Schema | None = None, kind: type[Block] = Block) -> InMemory:
-        return InMemory(kind.of(values), schema or Schema.of(values.shape[1], values.dtype))
+        return InMemory(kind.of(values), schema or schema_of(values))
 
     def read(self) -> Iterator[Block]:
         yield self.block

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
+from isotrope.compute.device import to_host
 from isotrope.core.arrays import FLOAT64, Array, DType
-from isotrope.core.schema import Name, Schema, quoted, unit_roundoff
-from isotrope.sources.array import Masked, NotNumeric, SideBySide, check_shape
-from isotrope.sources.integers import DOUBLE_DOUBLE, common_dtype, is_double_double, passes_float64
+from isotrope.core.errors import InputError
+from isotrope.core.schema import Name, Schema, listed, quoted, unit_roundoff
+from isotrope.sources.array import Masked, NotNumeric, SideBySide, real_array
+from isotrope.sources.integers import DOUBLE_DOUBLE, common_dtype, held_as, is_double_double, passes_float64
 from isotrope.sources.source import Source
 
 # A table may be copied whole if it has up to this many times the cells that are centred at once.
@@ -49,18 +53,61 @@ def names_of(columns: Any) -> tuple[Name, ...]:
     return tuple(int(name) if isinstance(name, int | np.integer) else str(name) for name in columns)
 
 
+def inside_table(table: Any) -> tuple[Any, tuple[Name, ...] | None, tuple[str, ...]]:
+    """Return the table or else the matrix that it stands for, with that one's names and what was set aside."""
+    is_pandas = nw.dependencies.is_pandas_dataframe(table)
+    if is_pandas:
+        dtypes = table.dtypes.tolist()
+        if dtypes and all(hasattr(dtype, "subtype") and getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+            return table.sparse.to_coo(), names_of(table.columns), ()
+        names, numeric = names_of(table.columns), [_stored_as(dtype) is not None for dtype in dtypes]
+    else:
+        table = sys.modules["pyarrow"].table(table) if type(table).__name__ == "RecordBatch" else table
+        schema = nw.from_native(table, eager_only=True).schema
+        names, numeric = names_of(schema), [kind.is_numeric() or kind == nw.Boolean for kind in schema.values()]
+    columns = {at: table.iloc[:, at] if is_pandas else table[name] for at, name in enumerate(names) if not numeric[at]}
+    vectors = {at: found for at, column in columns.items() if (found := vectors_in(column, names[at]))}
+    if not vectors:
+        return table, None, ()
+    from isotrope.sources.vectors import ambiguity
+
+    holders = [names[at] for at in vectors]
+    if len(vectors) > 1 or any(numeric):
+        fault = ambiguity(holders, list(compress(names, numeric)))
+        raise InputError(f"The table {fault} Pass table[{quoted(holders[0])}], or the other columns.")
+    others = [name for at, name in enumerate(names) if at not in vectors]
+    return vectors.popitem()[1], None, (f"Set aside as not numbers: {listed(others)}.",) * bool(others)
+
+
+def vectors_in(column: Any, name: Name | None = None) -> Any:
+    """Return a Series, an Arrow array or an array of objects as a store, if its cells are vectors. Else None."""
+    import pyarrow as pa
+
+    from isotrope.sources.vectors import Vectors, is_vector
+
+    if hasattr(column, "to_arrow"):
+        column = column.to_arrow() if column.dtype.is_nested() or hasattr(column.dtype, "ext_storage") else None
+    elif hasattr(getattr(column, "dtype", None), "pyarrow_dtype"):
+        column = pa.array(column)
+    elif hasattr(column, "dtype"):
+        cells = (
+            cell for cell in column if not (cell is None or isinstance(cell, float) or type(cell).__name__ == "NAType")
+        )
+        if column.dtype != object or np.ndim(next(cells, 0)) != 1:
+            return None
+        column = pa.array(list(map(to_host, column)), from_pandas=True)
+    return Vectors.of(column, name) if column is not None and is_vector(column.type) else None
+
+
 def open_table(x: Any) -> tuple[Any, Schema]:
     """Return a table's values, as a block holds them, and its schema."""
-    check_shape(tuple(x.shape))
     if nw.dependencies.is_pandas_dataframe(x):
-        dtypes = x.dtypes.tolist()
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes):
-            return _plain_pandas(x, dtypes)
+        return _open_pandas(x)
     frame = nw.from_native(x, eager_only=True)
     dtypes, wide, casts = [], False, []
     for name, kind in frame.schema.items():
         if not (kind.is_numeric() or kind == nw.Boolean):
-            raise NotNumeric(f"Column {quoted(name)} holds {kind}, not numbers. Drop it, or convert it.")
+            raise _not_numbers(name, kind)
         plain = str(kind).lower().replace("boolean", "bool")
         if kind.is_float():
             dtypes.append(np.dtype(plain))
@@ -84,13 +131,66 @@ def _schema(columns: Any, dtypes: list[DType], common: DType) -> Schema:
     return schema if len(set(dtypes)) == 1 else replace(schema, roundoff=np.array(list(map(unit_roundoff, dtypes))))
 
 
-def _plain_pandas(frame: Any, dtypes: list[DType]) -> tuple[Any, Schema]:
+def _not_numbers(name: Name, kind: Any) -> NotNumeric:
+    return NotNumeric(f"Column {quoted(name)} holds {kind}, not numbers. Drop it, or convert it.")
+
+
+def _open_pandas(frame: Any) -> tuple[Any, Schema]:
     """Reach the arrays behind a pandas table, which is far quicker than slicing the table itself."""
-    if len(set(dtypes)) == 1 and (frame.size <= _SMALL_TABLE * Source.planner.few_cells or _is_one_array(frame)):
+    dtypes = frame.dtypes.tolist()
+    is_plain = len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and dtypes[0].kind in "fiub"
+    if is_plain and (frame.size <= _SMALL_TABLE * Source.planner.few_cells or _is_one_array(frame)):
         return frame.to_numpy(), _schema(frame.columns, dtypes, dtypes[0])
-    vectors = [column.to_numpy() for _, column in frame.items()]
-    dtype = common_dtype(dtypes, any(map(passes_float64, vectors, dtypes)))
+    vectors, wide = zip(*(_pandas_column(name, column) for name, column in frame.items()), strict=True)
+    dtypes = [vector.dtype for vector in vectors]
+    dtype = common_dtype(dtypes, any(wide))
     return SideBySide(vectors, dtype), _schema(frame.columns, dtypes, dtype)
+
+
+def _stored_as(dtype: Any) -> DType | None:
+    """Return the NumPy type of the numbers in a pandas column, which may be nullable, sparse or Arrow's."""
+    stored = getattr(dtype, "numpy_dtype", dtype.subtype if hasattr(dtype, "fill_value") else dtype)
+    return stored if isinstance(stored, np.dtype) and stored.kind in "fiub" else None
+
+
+def _pandas_column(name: Name, column: Any) -> tuple[Any, bool]:
+    """Return a column as a vector that can be sliced, and whether float64 would round it."""
+    if (stored := _stored_as(column.dtype)) is None:  # Objects, categories and text may all be numbers.
+        try:
+            vector = real_array(column.to_numpy(object, na_value=None) if column.dtype.kind not in "mM" else column)
+        except InputError:
+            raise _not_numbers(name, nw.from_native(column.rename("x"), series_only=True).dtype) from None
+    elif isinstance(column.dtype, np.dtype):
+        vector = column.to_numpy()
+    else:
+        wide = stored.kind in "iu" and passes_float64(column.dropna().to_numpy(stored), stored)
+        has_room = stored.kind == "f" or not column.hasnans
+        return _Extension(column.array, stored, stored if has_room else DOUBLE_DOUBLE if wide else FLOAT64), wide
+    return vector, passes_float64(vector, vector.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class _Extension:
+    """One of pandas' own kinds of array, whose nulls read as NaN."""
+
+    array: Any
+    stored: DType
+    dtype: DType
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self.array),)
+
+    def __getitem__(self, rows: Any) -> _Extension:
+        return replace(self, array=self.array[rows])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        nulls = np.asarray(self.array.isna())
+        if not nulls.any():
+            return held_as(self.array.to_numpy(self.stored), self.dtype)
+        values = np.full(len(nulls), np.nan, self.dtype)
+        values[~nulls] = held_as(self.array[~nulls].to_numpy(self.stored), self.dtype)
+        return values
 
 
 def _is_one_array(frame: Any) -> bool:

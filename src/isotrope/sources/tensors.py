@@ -18,11 +18,12 @@ from isotrope.compute.device import Device, is_tensor, library, to_host
 from isotrope.compute.plan import Split, Storage, compiles
 from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.schema import Schema
-from isotrope.sources.array import check_shape, real_array
+from isotrope.sources.array import check_shape, real_array, schema_of
 from isotrope.sources.block import Block, Tile
 from isotrope.sources.buffers import Buffers
 from isotrope.sources.integers import has_wide_integers
 from isotrope.sources.source import InMemory
+from isotrope.sources.sparse import SparseBlock, SparseRows, sparse_rows
 
 # A GPU needs large tiles to be kept busy.
 _TILE_BYTES = 2**28
@@ -167,6 +168,16 @@ def on_device(block: Block, device: Device) -> DeviceBlock:
     return DeviceBlock(**{field.name: getattr(block, field.name) for field in fields(Block)}, device=device)
 
 
+def _sparse_rows(tensor: Any) -> SparseRows:
+    """Copy a sparse torch tensor's entries to the host, whose loops skip the zeros."""
+    from scipy.sparse import coo_array
+
+    entries = tensor.to_sparse_coo().coalesce()
+    values = to_host(entries.values())
+    values = values.astype(np.float32) if values.dtype == np.float16 else values
+    return sparse_rows(coo_array((values, tuple(to_host(entries.indices()))), tuple(tensor.shape)))
+
+
 class Tensors(InMemory):
     """A tensor, whose results come back as tensors in the same place."""
 
@@ -174,6 +185,10 @@ class Tensors(InMemory):
         check_shape(tuple(tensor.shape))
         tensor = tensor.detach() if hasattr(tensor, "detach") else tensor
         self.home = Device.of(tensor)
+        if "sparse" in str(getattr(tensor, "layout", "")):
+            rows = _sparse_rows(tensor)
+            super().__init__(SparseBlock.of(rows), schema_of(rows))
+            return
         schema = Schema.of(tensor.shape[1], real_array(to_host(tensor[:0])).dtype)
         block = Block.of(tensor)
         if "bfloat16" in str(tensor.dtype):

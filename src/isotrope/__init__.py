@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from isotrope import nn as nn
     from isotrope import plot as plot
     from isotrope import torch as torch
+    from isotrope.api.datasets import open_dataset as open_dataset
     from isotrope.api.embeddings import as_faiss as as_faiss
     from isotrope.api.embeddings import as_sentence_module as as_sentence_module
     from isotrope.api.embeddings import recall as recall
@@ -41,6 +42,7 @@ _HOMES = {
     "Whitening": "estimators.whitening",
     "FactorAnalysis": "estimators.factors",
     "ICA": "estimators.ica",
+    "open_dataset": "api.datasets",
     "save": "api.models",
     "load": "api.models",
     "export": "api.models",

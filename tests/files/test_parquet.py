@@ -66,7 +66,7 @@ def test_one_list_column_is_the_rows(kind, parquet, read):
 
 def test_a_list_column_beside_numbers_is_chosen_by_name(parquet, read):
     path = parquet({"score": [0.5, 1.5, 1], "vector": [None, [1, None], [3, 4]]})
-    assert "lists, which column reads" in read(path).notes
+    assert read(path, drop=("vector",)).names == ("score",)
     assert_array_equal(read([path, path], column="vector").values, [[np.nan, np.nan], [1, np.nan], [3, 4]] * 2)
 
 

@@ -190,8 +190,8 @@ def test_a_constant_column_with_gaps_stays_constant(policy, height, cloud):
 
 
 def test_what_cannot_be_filled_is_refused(cloud):
-    with pytest.raises(iso.InputError, match="Column 1 has no values"):
-        iso.PCA(missing="mean").fit(cloud * [1, np.nan, 1, 1, 1, 1])
+    with pytest.raises(iso.InputError, match="No row has a value"):
+        iso.PCA(missing="mean").fit(cloud * np.nan)
     with pytest.raises(iso.InputError, match="all the rows at once"):
         iso.PCA(missing="em").partial_fit(cloud)
     cloud[4, 2], cloud[1, 1] = np.inf, np.nan

@@ -258,3 +258,54 @@ def test_batches_of_tokens_of_any_length():
 def test_gram_counts_the_rows_of_a_dask_table(missing):
     fitted = iso.PCA(2, solver="gram", missing=missing).fit(dask.dataframe.from_pandas(table(ROWS), 4))
     assert_contract(fitted.singular_values_, exact_svd(ROWS)[0], "float64")
+
+
+@pytest.mark.filterwarnings("ignore::isotrope.core.errors.IsotropeWarning")
+@pytest.mark.parametrize("missing", ["drop", "mean", "em"])
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_a_column_with_no_values_is_left_out(estimator, missing, tmp_path):
+    rows = ROWS.cumsum(axis=1) ** 2
+    rows[::11, 4] = np.nan
+    masked = np.insert(rows, [1, 6], np.nan, axis=1)
+    with pytest.warns(iso.IsotropeWarning, match=r"Left out 2 column\(s\) with no values: 1, 7"):
+        iso.save(estimator(n_components=2, missing=missing).fit(masked), tmp_path / "model.npz")
+    fitted, plain = iso.load(tmp_path / "model.npz"), estimator(n_components=2, missing=missing).fit(rows)
+    scores = fitted.transform(masked)
+    assert_allclose(scores, plain.transform(rows), atol=0.01 * np.nanstd(scores) if missing == "em" else 1e-4)
+    assert_array_equal(np.isnan(fitted.inverse_transform(scores)[1]), np.isnan(masked[1]))
+    assert "Left out 2 column" in fitted.summary()
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize("solver", ["covariance", "gram", "qr"])
+def test_a_column_with_no_values_is_no_dimension(solver):
+    masked, options = np.insert(ROWS, 2, np.nan, axis=1), {"missing": "drop", "solver": solver}
+    assert iso.PCA(**options).fit(masked).n_components_ == 6
+    assert_allclose(iso.PCA(2, **options).fit(masked).score_samples(masked), iso.PCA(2).fit(ROWS).score_samples(ROWS))
+    assert_allclose(iso.cov(masked, missing="drop"), np.cov(masked.T))
+
+
+def test_a_series_of_labels_is_joined_by_its_index(tmp_path):
+    rows = table(ROWS).set_axis([f"s{at}" for at in range(120)])
+    rows.to_csv(tmp_path / "rows.csv", index_label="sample")
+    groups, fitted = pd.Series(np.repeat(["x", "y"], [20, 100]), rows.index), iso.PCA(2).fit(rows)
+
+    for x in (rows, iso.open_dataset(tmp_path / "rows.csv", id="sample")):
+        assert page_of(fitted, x, groups[::-1], tmp_path) == page_of(fitted, x, groups.to_numpy(), tmp_path)
+        with pytest.raises(iso.InputError, match='index of labels lacks "s0"'):
+            page_of(fitted, x, groups[1:], tmp_path)
+
+
+def page_of(fitted, x, labels, folder):
+    return iso.report(fitted, x, folder / "report.html", labels).read_text(encoding="utf-8")
+
+
+def test_what_a_reader_leaves_out_is_reported(tmp_path):
+    table(ROWS).assign(site="north").to_csv(tmp_path / "rows.csv", index=False)
+    with pytest.warns(iso.IsotropeWarning, match='"site"'):
+        iso.save(iso.PCA().fit(tmp_path / "rows.csv"), tmp_path / "model.npz")
+    assert '"site"' in iso.load(tmp_path / "model.npz").summary()
+    chosen = iso.open_dataset(tmp_path / "rows.csv", drop=["site", "a"], rows=slice(50))
+    assert_allclose(iso.PCA(2).fit_transform(chosen), iso.PCA(2).fit_transform(ROWS[:50, 1:]), atol=1e-10)
+    with pytest.raises(iso.InputError, match="no reading option called 'sep'"):
+        iso.open_dataset(tmp_path / "rows.csv", sep=",")

@@ -22,7 +22,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 def test_a_bad_cell_is_placed(store, solver, value, cause, cloud, any_size):
     fitted = iso.PCA(2).fit(cloud)
     cloud[57, 3] = value
-    place = r"row 5[78], column \"?(c|column_)?3"  # Files count their rows from 1.
+    place = "row 58, column 4" if store == "files" else r"row 57, column \"?(c|column_)?3"  # Files count from 1.
     for call in (iso.PCA(2, solver=solver).fit, lambda rows: as_array(fitted.transform(rows))):
         with pytest.raises(iso.InputError, match=place) as caught:
             call(STORES[store](cloud[:300]))

@@ -55,5 +55,7 @@ def report(
     """
     view = View.of(model)
     made_by = repr(view.model.result.options if model is view.model else model)
-    write_report(view, LabelledRows.of(X, labels, ids), path, made_by, training, random_state, max_points, image_shape)
+    write_report(
+        view, LabelledRows.of(X, labels, ids, model), path, made_by, training, random_state, max_points, image_shape
+    )
     return Path(path)

@@ -15,7 +15,7 @@ from isotrope.core.arrays import Matrix, OwnKind, Vector
 from isotrope.core.errors import InputError, check_amount
 from isotrope.core.schema import Schema
 from isotrope.inputs import is_dask, is_paths, is_store, is_stream, is_table, source_of, unwrapped
-from isotrope.methods.imputation import without_missing
+from isotrope.methods.imputation import complete_moments, without_missing
 from isotrope.passes.moments import at_once, moments_of
 from isotrope.passes.products import is_few
 from isotrope.sources.array import SideBySide, explained, readable, real_array
@@ -182,7 +182,7 @@ class TableMoments(moments.Moments):
         array([1., 2.])
         """
         source = source_of(_variables(x, None)[0], weights)
-        return cls(**vars(_moments(source, None, missing, None)[1]), schema=source.schema)
+        return cls(**vars(moments_of(without_missing(source, missing)[0])), schema=source.schema)
 
     def __add__(self, other: moments.Moments) -> TableMoments:
         if not isinstance(other, TableMoments):
@@ -202,7 +202,9 @@ def _moments(rows: Any, weights: Any, missing: str, device: Any, diagonal: bool 
         if few := gather(rows, diagonal):
             return lambda statistic: statistic, few
     source = source_of(rows, weights, device)
-    return source.like, moments_of(without_missing(source, missing)[0], diagonal)
+    found = complete_moments(source, missing, diagonal)[0]
+    source.announce()
+    return source.like, found
 
 
 def _variables(x: Any, y: Any) -> tuple[Any, bool]:

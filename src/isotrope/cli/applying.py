@@ -108,7 +108,7 @@ def _with_policy(model: Model[Any], policy: str | None) -> Model[Any]:
             f"{option('missing', policy)} needs a model that was fitted with it. "
             f"Fit again, or pass {option('missing', 'drop')}."
         )
-    return replace(model, missing_values=MissingValues(policy))
+    return replace(model, missing_values=MissingValues(policy, empty=model.schema.empty))
 
 
 def _at_unit_length(function: RowFunction, floor: Array, block: Block, out: Any) -> None:

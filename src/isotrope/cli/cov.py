@@ -23,18 +23,15 @@ def cov(corr: bool, ddof: float, missing: str, output: str | None, as_json: bool
     from isotrope.cli.inputs import check_outputs, fitting_source, open_files
     from isotrope.core.errors import check_amount
     from isotrope.files.writers import write_rows
-    from isotrope.methods.imputation import blaming_empty_columns, without_missing
-    from isotrope.passes.moments import moments_of
+    from isotrope.methods.imputation import complete_moments
     from isotrope.sources.block import Block
 
     check_amount("ddof", ddof)
     check_outputs(given, output if as_json else output or "-", as_json=as_json)
     files = open_files(given)
     with fitting_source(files, given) as source:
-        complete, missing_values = without_missing(source, missing)
-        with blaming_empty_columns(source, missing):
-            moments = moments_of(complete)
-            matrix = moments.correlation() if corr else moments.covariance(ddof)
+        moments, missing_values = complete_moments(source, missing, ddof=0 if corr else ddof)
+    matrix = moments.correlation() if corr else moments.covariance(ddof)
     note(*files.notes, missing_values.counted(source.n_rows, moments.centre.rows).note())
     names = files.schema.labels
     if output or not as_json:

@@ -55,6 +55,8 @@ class Schema:
         The rows in a second, if they are sound.
     positions : sequence of int or None
         Where a file has the columns, counted from 1 as its reading options count them.
+    empty : tuple of int
+        The columns that had no value in any row of a fit. They are held at zero, and do not count as dimensions.
     """
 
     width: int
@@ -65,6 +67,7 @@ class Schema:
     full_scale: float | None = None
     sample_rate: int | None = None
     positions: Sequence[int] | None = None
+    empty: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, width: int, stored: DType, names: tuple[Name, ...] | None = None) -> Schema:
@@ -105,6 +108,10 @@ class Schema:
     def keys(self) -> Sequence[Name]:
         """What a message calls each column: its name, its position in a file, or its index."""
         return self.names or self.positions or range(self.width)
+
+    @property
+    def dimensions(self) -> int:
+        return self.width - len(self.empty)
 
     @property
     def labels(self) -> list[str]:

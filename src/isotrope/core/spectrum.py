@@ -143,10 +143,10 @@ class Spectrum:
     @property
     def noise_variance(self) -> float:
         """The mean variance of the directions that were not kept: zero where they hold only rounding."""
-        others, size = self.standardization.schema.width - len(self.values), self.residual.sum_of_squares
+        others, size = self.standardization.schema.dimensions - len(self.values), self.residual.sum_of_squares
         return (
             size / self.standardization.dof / others
-            if others and size > self.standardization.residual_tolerance(self.axes)
+            if others > 0 and size > self.standardization.residual_tolerance(self.axes)
             else 0.0
         )
 

@@ -87,7 +87,7 @@ class Standardization:
     @property
     def size(self) -> int:
         """The number of singular values."""
-        return min(max(self.centre.rows, min(self.height, _NULL_COPIES)), self.schema.width)
+        return min(max(self.centre.rows, min(self.height, _NULL_COPIES)), self.schema.dimensions)
 
     @property
     def scaled_sum_of_squares(self) -> Vector:

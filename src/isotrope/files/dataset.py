@@ -46,6 +46,10 @@ def open_dataset(
     files = [Stored(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
     if not files:
         raise InputError("Name at least one file to read.")
+    if any(file.is_folder or file.magic.startswith(b"PAR1") for file in files):
+        from isotrope.files.parquet import parquet_parts
+
+        files = parquet_parts(files)
     options = replace(options, flatten=options.flatten or len(files) > 1)
     labels = None if options.labels is None else read_labels(options.labels, options)
     options = options if labels is None else replace(options, label=None)  # It names a column of the sample sheet.

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +16,7 @@ import pyarrow.parquet
 
 from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.errors import InputError, option
+from isotrope.core.schema import listed
 from isotrope.files.arrow import matrix, texts
 from isotrope.files.columns import EMPTY, TIME_NAME, identifier_kind, select
 from isotrope.files.options import ReadOptions
@@ -26,6 +31,17 @@ from isotrope.files.reader import (
 )
 from isotrope.files.stored import Stored, damaged
 from isotrope.sources.block import Block
+from isotrope.sources.vectors import (
+    Vectors,
+    ambiguity,
+    dtype_of,
+    first_length,
+    has_nulls,
+    is_number,
+    is_odd,
+    is_vector,
+    value_type,
+)
 
 # Enough rows to tell a row number from a measurement.
 SAMPLE_ROWS = 256
@@ -33,6 +49,34 @@ SAMPLE_ROWS = 256
 BUFFER_BYTES = 64 * 2**10
 # pyarrow pays for each column of each batch, and holds a page of each column anyway, which has more rows than this.
 FEWEST_ROWS = 512
+_HIDDEN = re.compile(r"(^|/)[._][^=/]*(/|$)")
+
+
+def parquet_parts(files: Sequence[Stored]) -> list[Stored]:
+    """Put the parts of any Parquet folder in its place, and leave out the Parquet files that have no rows."""
+    parts = [part for file in files for part in _parts_in(file) or [file]]
+    return [part for part in parts if len(parts) == 1 or not _is_empty(part)] or parts[:1]
+
+
+def _parts_in(folder: Stored) -> list[Stored]:
+    """Writers number the parts, and hide their markers and checksums behind a dot or an underscore."""
+    members = folder.members() if folder.is_folder else []
+    names = [name for name in members if name.lower().endswith((".parquet", ".pq")) and not _HIDDEN.search(name)]
+    names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    return [Stored(Path(folder.name, name)) for name in names]
+
+
+def _is_empty(file: Stored) -> bool:
+    try:
+        return file.magic.startswith(b"PAR1") and not pyarrow.parquet.read_metadata(file.path).num_rows
+    except (pa.ArrowException, OSError, ValueError):
+        return False  # Its reader will say what is wrong.
+
+
+def _partition_keys(path: Path) -> dict[str, str]:
+    """Return the columns that Hive keeps in the names of folders, such as ``year=2024``."""
+    folders = list(takewhile(lambda name: "=" in name[1:], path.parent.parts[::-1]))[::-1]
+    return {unquote(key): unquote(value) for key, _, value in (name.partition("=") for name in folders)}
 
 
 class ParquetReader:
@@ -40,7 +84,11 @@ class ParquetReader:
         self._file, self._options = file, options
         with self._reading():
             self._metadata = pyarrow.parquet.read_metadata(file.path)
-            self._schema = schema = self._metadata.schema.to_arrow_schema()
+            schema = self._metadata.schema.to_arrow_schema()
+            self._keys = {key: value for key, value in _partition_keys(file.path).items() if key not in schema.names}
+            self._schema = schema = pa.schema(
+                [*schema, *(pa.field(key, pa.string()) for key in self._keys)], schema.metadata
+            )
             self._index = (schema.pandas_metadata or {}).get("index_columns", [])
             self._names = names = tuple(schema.names)
         check_columns(file.name, len(names), MAX_TABLE_COLUMNS)
@@ -58,10 +106,9 @@ class ParquetReader:
         if options.column is not None and options.columns:
             raise InputError(f"Pass either {option('column')} or {option('columns')}, not both.")
         column = options.column
-        lists = [name for name, kind in zip(names, types, strict=True) if _is_list(kind) and name not in options.drop]
-        if column is None and len(lists) == 1 and not options.columns:
-            others = (at for at, name in enumerate(names) if name not in (options.id, options.label, *options.drop))
-            column = lists[0] if all(map(self._why_not, others)) else None
+        lists = [name for name, kind in zip(names, types, strict=True) if is_vector(kind) and name not in options.drop]
+        if column is None and lists and not options.columns:
+            column = self._only_vectors(lists, options)
         self._chosen = self.selection = select(
             file.name,
             names,
@@ -70,20 +117,34 @@ class ParquetReader:
             self._why_not,
         )
         self._listed = column is not None
+        spoken_for = (column, options.id, options.label, *options.drop, *self._index)
+        if self._listed and options.column is None and (others := [name for name in names if name not in spoken_for]):
+            self.notes.add(f'Set aside beside the vectors in "{column}": {listed(others)}.')
         kinds = [types[at] for at in self._chosen.values]
         for at, kind in zip(self._chosen.values, kinds, strict=True):
-            if not (_is_list(kind) if self._listed else _is_number(kind) or pa.types.is_boolean(kind)):
+            if not (is_vector(kind) if self._listed else is_number(kind) or pa.types.is_boolean(kind)):
                 raise InputError(
                     f'{file.name}: column "{names[at]}" holds {kind}, not {"lists of " * self._listed}numbers.'
                 )
         if self._listed:
-            kinds, width = [kinds[0].value_type], self._list_width(kinds[0])
+            kinds, width = [value_type(kinds[0])], self._list_width(kinds[0])
             self.selection = replace(self._chosen, header=None, width=width, values=range(width))
-        self._needs_cast = any(map(_is_odd, set(kinds)))
-        self.dtype: DType = np.result_type(*map(_dtype, set(kinds)))
+        self._needs_cast = any(map(is_odd, set(kinds)))
+        self.dtype: DType = np.result_type(*map(dtype_of, set(kinds)))
         if self.dtype.kind != "f" and self._has_nulls():
             self.dtype = FLOAT64
         self._may_round = [self.dtype == FLOAT64 and not pa.types.is_floating(kind) for kind in kinds]
+
+    def _only_vectors(self, lists: list[str], options: ReadOptions) -> str:
+        """Return the column of vectors, unless the file has something else that could be meant."""
+        chosen = select(self._file.name, self._names, len(self._names), options, self._why_not)
+        numbers = [name for name in map(chosen.name, chosen.values) if name not in lists]
+        if len(lists) > 1 or numbers:
+            others = f", or choose among the others with {option('columns')}" * bool(numbers)
+            raise InputError(
+                f"{self._file.name} {ambiguity(lists, numbers)} Pass {option('column', lists[0])}{others}."
+            )
+        return lists[0]
 
     def chunks(self) -> Iterator[Block]:
         chosen, start = self._chosen, 1
@@ -115,7 +176,11 @@ class ParquetReader:
                 self.notes.add(rounding_note(self._names[self._chosen.values[at]]))
 
     def _read(self, columns: Sequence[int], size: int) -> Iterator[pa.Table]:
-        names = [self._names[at] for at in dict.fromkeys(columns)]
+        wanted = [self._names[at] for at in dict.fromkeys(columns)]
+        names, keys = (
+            [name for name in wanted if name not in self._keys],
+            [name for name in wanted if name in self._keys],
+        )
         with self._reading():
             reader = pyarrow.parquet.ParquetFile(
                 self._file.path,
@@ -127,6 +192,8 @@ class ParquetReader:
             with closing(reader):
                 for batch in reader.iter_batches(size, columns=names):
                     self._file.check_unchanged()
+                    for key in keys:
+                        batch = batch.append_column(key, pa.repeat(self._keys[key], len(batch)))
                     yield pa.Table.from_batches([batch])
 
     @contextmanager
@@ -139,29 +206,16 @@ class ParquetReader:
 
     def _matrix(self, table: pa.Table) -> Array:
         if self._needs_cast:
-            columns = [column.cast(pa.float64()) if _is_odd(column.type) else column for column in table.columns]
+            columns = [column.cast(pa.float64()) if is_odd(column.type) else column for column in table.columns]
             table = pa.Table.from_arrays(columns, table.column_names)
         return matrix(table, self.dtype)
 
     def _unlisted(self, column: pa.ChunkedArray, start: int) -> Array:
-        lists, width = column.chunk(0), self.selection.width
-        lengths = matrix(pa.Table.from_arrays([lists.value_lengths()], ["length"]), FLOAT64)[:, 0]
-        present = ~np.isnan(lengths)
-        if len(odd := np.flatnonzero(present & (lengths != width))):
-            raise InputError(
-                f"{self._file.name}, row {start + odd[0]}: its list has {lengths[odd[0]]:.0f} values, "
-                f"but the first has {width}. All must be of one length."
-            )
-        rows = self._matrix(pa.Table.from_arrays([lists.flatten()], ["value"])).reshape(-1, width)
-        if present.all():
-            return rows
-        values = np.full((len(lists), width), np.nan, self.dtype)
-        values[present] = rows
-        return values
+        return Vectors(column, self.selection.width, self.dtype, f"{self._file.name}, row", start)[:]
 
     def _list_width(self, kind: pa.DataType) -> int:
-        found = (row for table in self._read(self._chosen.values, SAMPLE_ROWS) for row in table[0] if row.is_valid)
-        width = getattr(kind, "list_size", None) or next(map(len, found), 0)
+        found = (first_length(table[0]) for table in self._read(self._chosen.values, SAMPLE_ROWS))
+        width = getattr(kind, "list_size", None) or next((length for length in found if length is not None), 0)
         if not width:
             raise InputError(f"{self._file.name}: the first list is empty, or there is none.")
         check_columns(self._file.name, width, MAX_ARRAY_COLUMNS)
@@ -171,8 +225,7 @@ class ParquetReader:
         """Say whether whole numbers have to be read as floating-point, to make room for NaN."""
         # The file's statistics would say too, but pyarrow ends the process if they are damaged.
         for table in self._read(self._chosen.values, self._batch_rows()):
-            columns = [table[0], table[0].chunk(0).flatten()] if self._listed else table.columns
-            if any(column.null_count for column in columns):
+            if has_nulls(table[0]) if self._listed else any(column.null_count for column in table.columns):
                 return True
         return False
 
@@ -180,9 +233,11 @@ class ParquetReader:
         name, kind = self._names[at], self._schema.field(at).type
         if name in self._index:
             return "row names"
-        if _is_list(kind):
-            return f"lists, which {option('column')} reads"
-        if not _is_number(kind):
+        if name in self._keys:
+            return "partition keys"
+        if is_vector(kind):
+            return None
+        if not is_number(kind):
             return EMPTY if pa.types.is_null(kind) else "text or dates"
         if self._sample is not None and name in self._sample.column_names and len(self._names) > 1:
             values = [value for value in self._sample[name].to_pylist() if value is not None]
@@ -191,23 +246,3 @@ class ParquetReader:
 
     def _damaged(self, error: Exception | str) -> InputError:
         return damaged(self._file.name, "Parquet", error)
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-
-
-def _is_odd(kind: pa.DataType) -> bool:
-    """Say whether pyarrow leaves a type out of its matrices."""
-    return pa.types.is_decimal(kind) or pa.types.is_boolean(kind) or pa.types.is_float16(kind)
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and _is_number(kind.value_type)
-
-
-def _dtype(kind: pa.DataType) -> DType:
-    if pa.types.is_decimal(kind) or pa.types.is_boolean(kind):
-        return FLOAT64
-    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-    return np.dtype(f"{letter}{kind.byte_width}")

@@ -101,7 +101,7 @@ class Gaussian:
 
     @np.errstate(all="ignore")
     def log_density(self, block: Block, out: Any) -> None:
-        standardization, others = self.standardization, self.standardization.schema.width - len(self.axes)
+        standardization, others = self.standardization, self.standardization.schema.dimensions - len(self.axes)
         constant = np.log(2 * math.pi * self.variances).sum() + (
             others * math.log(2 * math.pi * self.rest) if self.rest else 0
         )

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from isotrope.core.arrays import FLOAT64, Matrix, Vector, reciprocal
 from isotrope.core.errors import InputError, IsotropeWarning, check_choice, option
 from isotrope.core.moments import Moments
 from isotrope.core.resources import require_room
-from isotrope.core.schema import quoted
+from isotrope.core.schema import Schema, listed, quoted
 from isotrope.methods.missing import PAIRWISE, POLICIES, MissingValues, condition, inverse_root
-from isotrope.passes.moments import block_moments
+from isotrope.passes.moments import block_moments, moments_of
 from isotrope.sources.block import Block
 from isotrope.sources.integers import subtract_exactly
 from isotrope.sources.source import Prepared, Source
@@ -40,6 +40,8 @@ _SEEN_POWER = 3
 _EMPTIEST_SHOWN = 5
 _REFUSE_MISSING = MissingValues()
 
+Found = TypeVar("Found")
+
 
 class WithGaps(Prepared):
     """Rows that keep their empty cells, with the mean of each column's other cells."""
@@ -60,7 +62,9 @@ def without_missing(source: Source, policy: str, pairwise: bool = False) -> tupl
             raise InputError(
                 f"{option('missing', policy)} has to read the rows more than once. Use {option('missing', 'drop')}."
             )
-        seen = _column_means(source)
+        seen = _Seen.in_source(source)
+        if seen.empty:
+            raise InputError("No row has a value to estimate the empty cells from (n_samples=0).")
         missing_values = MissingValues(policy, seen.mean, None, seen.rows, seen.cells)
     if policy == PAIRWISE:
         return WithGaps(source, seen.mean), missing_values
@@ -77,24 +81,64 @@ def without_missing(source: Source, policy: str, pairwise: bool = False) -> tupl
     return imputed, missing_values
 
 
-@contextmanager
-def blaming_empty_columns(source: Source, policy: str) -> Iterator[None]:
-    """If a fit fails because dropping has left it no rows to speak of, name the columns that cost them."""
+def on_complete_rows(
+    work: Callable[[Source], Found], source: Source, policy: str, pairwise: bool = False
+) -> tuple[Found, MissingValues]:
+    """Run a job on the rows as the policy leaves them.
+
+    Columns are looked into only if that leaves it no rows. Those with no value at all are then left out, or else the
+    emptiest are named.
+    """
     try:
-        yield
+        complete, missing_values = without_missing(source, policy, pairwise)
+        return work(complete), missing_values
     except InputError as error:
-        if policy != "drop" or not source.rereadable or "n_samples=" not in str(error):
+        if policy == "error" or not source.rereadable or "n_samples=" not in str(error):
             raise
-        seen = Prepared(source, lambda block: block).reduce(_Seen.of)
-        if seen.complete > 1 or not seen.rows:
+        seen = _Seen.in_source(source)
+        if not 0 < len(seen.empty) < source.schema.width:
+            if policy == "drop":
+                _blame_emptiest(source, seen)
             raise
-        shares = seen.share_empty
-        worst = [at for at in np.argsort(-shares, kind="stable")[:_EMPTIEST_SHOWN].tolist() if shares[at]]
-        raise InputError(
-            f"{option('missing', 'drop')} leaves {seen.complete} of {seen.height:,} rows. The emptiest columns are "
-            + ", ".join(f"{quoted(source.schema.keys[at])} ({shares[at]:.0%})" for at in worst)
-            + f". Leave some of them out, or pass {option('missing', 'em')} to estimate the empty cells."
-        ) from None
+    schema = replace(source.schema, empty=seen.empty)
+    zeroed = Prepared(source, MissingValues(empty=seen.empty).zeroed, schema)
+    found, missing_values = on_complete_rows(work, zeroed, policy, pairwise)
+    warnings.warn(note_on_empty(schema), IsotropeWarning, stacklevel=2)
+    return found, replace(missing_values, empty=seen.empty)
+
+
+def note_on_empty(schema: Schema) -> str:
+    return (
+        f"Left out {len(schema.empty):,} column(s) with no values: {listed([schema.keys[at] for at in schema.empty])}."
+    )
+
+
+def complete_moments(
+    source: Source, policy: str, diagonal: bool = False, ddof: float = 0
+) -> tuple[Moments, MissingValues]:
+    """Return the moments under a policy. Those of a column with no values are NaN."""
+
+    def gather(complete: Source) -> Moments:
+        moments = moments_of(complete, diagonal)
+        moments.centre.degrees_of_freedom(ddof)  # Refuses too few rows.
+        return moments
+
+    moments, missing_values = on_complete_rows(gather, source, policy)
+    if empty := list(missing_values.empty):
+        moments.scatter[empty] = moments.scatter[..., empty] = np.nan
+    return moments, missing_values
+
+
+def _blame_emptiest(source: Source, seen: _Seen) -> None:
+    if seen.complete > 1 or not seen.rows:
+        return
+    shares = seen.share_empty
+    worst = [at for at in np.argsort(-shares, kind="stable")[:_EMPTIEST_SHOWN].tolist() if shares[at]]
+    raise InputError(
+        f"{option('missing', 'drop')} leaves {seen.complete} of {seen.height:,} rows. The emptiest columns are "
+        + ", ".join(f"{quoted(source.schema.keys[at])} ({shares[at]:.0%})" for at in worst)
+        + f". Leave some of them out, or pass {option('missing', 'em')} to estimate the empty cells."
+    ) from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +161,14 @@ class _Seen:
     def share_empty(self) -> Vector:
         return np.maximum(1 - self.weight / self.count, 0) * bool(self.cells)
 
+    @property
+    def empty(self) -> tuple[int, ...]:
+        return tuple(np.flatnonzero(self.weight == 0).tolist())
+
+    @classmethod
+    def in_source(cls, source: Source) -> _Seen:
+        return Prepared(source, lambda block: block).reduce(cls.of)
+
     @classmethod
     def of(cls, block: Block) -> _Seen:
         block.check_finite(missing_allowed=True)
@@ -138,15 +190,6 @@ class _Seen:
         rows, cells = self.rows + other.rows, self.cells + other.cells
         height, complete = self.height + other.height, self.complete + other.complete
         return _Seen(weight, mean, rows, cells, height, complete, self.count + other.count)
-
-
-def _column_means(source: Source) -> _Seen:
-    seen = Prepared(source, lambda block: block).reduce(_Seen.of)
-    if not seen.weight.all():
-        column = int(seen.weight.argmin())
-        name = source.schema.keys[column]
-        raise InputError(f"Column {quoted(name)} has no values to estimate its empty cells from. Leave it out.")
-    return seen
 
 
 @dataclass(frozen=True, eq=False)

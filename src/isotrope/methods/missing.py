@@ -35,6 +35,8 @@ class MissingValues:
         How many training cells were filled.
     factors : ndarray of shape (r, d) or None
         After a fit to fewer rows than columns, the inverse covariance is ``diag(precision) - factors.T @ factors``.
+    empty : tuple of int
+        The columns that had no value in any training row. They read as zero, whatever they hold.
     """
 
     policy: str = "error"
@@ -43,6 +45,7 @@ class MissingValues:
     rows: int | None = 0
     cells: int = 0
     factors: Matrix | None = None
+    empty: tuple[int, ...] = ()
 
     def to_fields(self) -> Fields:
         return {
@@ -52,6 +55,7 @@ class MissingValues:
             "fill_factors": self.factors,
             "n_incomplete_rows": self.rows,
             "n_filled_cells": self.cells,
+            "empty_columns": self.empty or None,
         }
 
     @classmethod
@@ -67,10 +71,29 @@ class MissingValues:
             precision = record.array("fill_precision", "d d")
             record.require(np.linalg.slogdet(precision)[0] > 0, "fill_precision")
         rows, cells = record.value("n_incomplete_rows", int, None), record.value("n_filled_cells", int)
-        return cls(policy, mean, precision, rows, cells, factors)
+        empty, width = record.items("empty_columns", int, ()), record.value("n_features", int)
+        record.require(len(empty) == len(set(empty)) < width and all(0 <= at < width for at in empty), "empty_columns")
+        return cls(policy, mean, precision, rows, cells, factors, empty)
+
+    def zeroed(self, block: Block) -> Block:
+        """Hold the empty columns of a block from `Block.sub_blocks` at zero, where they add to no product."""
+        if not self.empty:
+            return block
+        values = block.read().copy()
+        values[:, self.empty] = 0
+        return block.holding(values)
+
+    def blanking(self, function: RowFunction) -> RowFunction:
+        """Make a function that rebuilds rows give NaN for the empty columns."""
+        return partial(self._blanked, function) if self.empty else function
+
+    def _blanked(self, function: RowFunction, block: Block, out: Any) -> None:
+        function(block, out)
+        out[:, list(self.empty)] = np.nan
 
     def impute(self, block: Block) -> Block:
         """Drop or fill the empty cells of a block from `Block.sub_blocks`."""
+        block = self.zeroed(block)
         if self.policy == "drop":
             return block.without(block.rows_with("isnan"))
         empty = np.isnan(block.values)
@@ -100,6 +123,7 @@ class MissingValues:
             if self.policy != "drop":
                 function(self.impute(part), out[rows])
                 continue
+            part = self.zeroed(part)
             dropped = part.rows_with("isnan")
             kept = rows.start + np.flatnonzero(~dropped)
             results = out[kept]  # A copy, of the right type and in the right place.

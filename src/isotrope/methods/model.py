@@ -17,7 +17,7 @@ from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, SavedFields, chosen_options
 from isotrope.core.schema import Name, Schema
 from isotrope.core.summary import Summary
-from isotrope.methods.imputation import blaming_empty_columns, without_missing
+from isotrope.methods.imputation import note_on_empty, on_complete_rows, without_missing
 from isotrope.methods.missing import MissingValues
 from isotrope.passes.products import apply
 from isotrope.sources.source import RowFunction, Source
@@ -70,21 +70,24 @@ class Model(Generic[FittedResult]):
     @classmethod
     @job
     def fit(cls, method: Method[FittedResult], source: Source, missing: str = "error") -> Model[FittedResult]:
-        complete, missing_values = without_missing(source, missing, getattr(method, "takes_pairwise", False))
-        with blaming_empty_columns(source, missing):
-            result = method.fit(complete)
-        return cls(source.schema, missing_values.counted(source.n_rows, result.centre.rows), result, source.announce())
+        result, missing_values = on_complete_rows(method.fit, source, missing, getattr(method, "takes_pairwise", False))
+        schema = replace(source.schema, empty=missing_values.empty) if missing_values.empty else source.schema
+        return cls(schema, missing_values.counted(source.n_rows, result.centre.rows), result, source.announce())
 
     def to_fields(self) -> Fields:
-        method = {"kind": self.result.kind, "options": chosen_options(self.result.options)}
-        method["reading_notes"] = self.notes or None
+        method = {
+            "kind": self.result.kind,
+            "options": chosen_options(self.result.options),
+            "reading_notes": self.notes or None,
+        }
         return method | self.schema.to_fields() | self.missing_values.to_fields() | self.result.to_fields()
 
     @classmethod
     def from_record(cls, record: SavedFields, result_type: Any) -> Model[Any]:
         schema = Schema.from_record(record)
-        notes = record.items("reading_notes", str, ())
-        return cls(schema, MissingValues.from_record(record), result_type.from_record(record, schema), notes)
+        missing_values, notes = MissingValues.from_record(record), record.items("reading_notes", str, ())
+        schema = replace(schema, empty=missing_values.empty)
+        return cls(schema, missing_values, result_type.from_record(record, schema), notes)
 
     @property
     def output_names(self) -> list[str]:
@@ -94,7 +97,9 @@ class Model(Generic[FittedResult]):
         """Check a source's columns, and return the function that scores its rows, with how many scores it gives."""
         self.schema.check(source.schema, owner)
         affine = self.result.projection.forward
-        return self.missing_values.guard(partial(apply, affine)), affine.width
+        function = self.missing_values.guard(partial(apply, affine))
+        gives_rows = getattr(self.result.options, "exclude", None) is not None
+        return self.missing_values.blanking(function) if gives_rows else function, affine.width
 
     def backward(self, source: Source) -> tuple[RowFunction, int]:
         """Check a source of scores, and return the function that rebuilds rows from them, with the rows' width."""
@@ -104,8 +109,8 @@ class Model(Generic[FittedResult]):
         if source.schema.names and set(source.schema.names) == set(self.output_names):
             replace(source.schema, names=tuple(self.output_names)).check(source.schema)
         # Rows that were dropped have NaN for scores, and stay dropped.
-        missing_values = self.missing_values if self.missing_values.policy == "drop" else MissingValues()
-        return missing_values.guard(partial(apply, affine)), affine.width
+        scores = MissingValues("drop" if self.missing_values.policy == "drop" else "error")
+        return self.missing_values.blanking(scores.guard(partial(apply, affine))), affine.width
 
     def transform(self, source: Source, owner: str = "the model") -> Any:
         return source.transformed(*self.forward(source, owner), self._output_coordinate)
@@ -125,6 +130,7 @@ class Model(Generic[FittedResult]):
 
     def summary(self) -> Summary:
         summary, notes = self.result.summary(self.schema), list(filter(None, [*self.notes, self.missing_values.note()]))
+        notes += [note_on_empty(self.schema)] if self.schema.empty else []
         return Summary(summary.headline, [*summary.facts, *notes], summary.tables)
 
 
@@ -157,6 +163,8 @@ class Batches:
         if isinstance(fitted, Batches):
             return fitted
         _check_policy(fitted.missing_values.policy)
+        if fitted.schema.empty:
+            raise InputError("This fit left out columns with no values, so no rows can join it. Remove them first.")
         if fitted.result.stats is None:
             raise InputError(
                 f"This fit kept no moments for more rows to join ({fitted.result.spectrum.solver}). "

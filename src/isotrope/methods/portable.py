@@ -86,6 +86,8 @@ class Portable:
         affine = _direction(model, inverse)
         by_mean = model.missing_values.policy in ("mean", "pairwise") and not inverse
         fill = np.asarray(model.missing_values.mean, dtype) if by_mean else None
+        if model.schema.empty and not (by_mean or inverse):
+            fill = np.where(np.isin(np.arange(model.schema.width), model.schema.empty), 0, np.nan).astype(dtype)
         if model.missing_values.policy == "em" and not inverse:
             _warn_unfilled("em", f"Fill them first, or fit with {option('missing', 'mean')}.")
         cast = _cast(affine, dtype, f"Use {option('dtype', 'float64')}.")

@@ -64,7 +64,7 @@ def scatter(
     """
     view = View.of(model).for_scores
     chosen = _chosen(components, len(view.names), 3 if getattr(ax, "name", "3d") == "3d" else 2)
-    return _cloud(view, LabelledRows.of(X, labels), chosen, max_points, random_state, ax)[0]
+    return _cloud(view, LabelledRows.of(X, labels, model=model), chosen, max_points, random_state, ax)[0]
 
 
 def biplot(
@@ -102,7 +102,7 @@ def biplot(
     if len(chosen) != 2 or getattr(ax, "name", "") == "3d":
         raise InputError("A biplot needs two components, and flat axes.")
     loadings = view.loadings(chosen).strongest(whole_number("max_arrows", max_arrows))
-    ax, scores = _cloud(view, LabelledRows.of(X, labels), chosen, max_points, random_state, ax)
+    ax, scores = _cloud(view, LabelledRows.of(X, labels, model=model), chosen, max_points, random_state, ax)
     stretch = (_ARROW_REACH * np.abs(scores).max() or 1.0) / (np.abs(loadings.values).max() or 1.0)
     tips = loadings.values * stretch
     ax.update_datalim([(0, 0), *tips / _ARROW_REACH])

@@ -112,7 +112,7 @@ def traces(model: Any, X: Any, *, n: int = TRACES, start: int = 0, length: int =
     """
     view = View.of(model).for_scores
     chosen, window = range(min(whole_number("n", n), len(view.names))), Window(start, length)
-    for _, points in LabelledRows.of(X).measured(view.model, view.scorer(chosen), len(chosen), 0):
+    for _, points in LabelledRows.of(X, model=model).measured(view.model, view.scorer(chosen), len(chosen), 0):
         if window.add(points):
             break
     return draw_traces(view, window.points, len(chosen), ax)

@@ -90,7 +90,7 @@ def reconstruction(
     >>> X = np.random.default_rng(0).normal(size=(50, 16))
     >>> ax = iso.plot.reconstruction(iso.PCA(8).fit(X), X, k=[2, 8], image_shape="square")
     """
-    view, rows = View.of(model).ordered, LabelledRows.of(X)
+    view, rows = View.of(model).ordered, LabelledRows.of(X, model=model)
     shape = images.shape_of(image_shape, view.model.schema, rows.source.schema)
     given = view.steps(5) if k is None else k if np.iterable(k) else [k]
     counts = [whole_number("k", count, 1, len(view.names)) for count in given]

@@ -11,7 +11,8 @@ import numpy as np
 from isotrope.compute.device import to_host
 from isotrope.core.arrays import FLOAT64, Array, Matrix, Vector
 from isotrope.core.errors import InputError, seed_of, whole_number
-from isotrope.inputs import source_of
+from isotrope.core.schema import listed
+from isotrope.inputs import row_index, source_of
 from isotrope.methods.model import Model
 from isotrope.plot.colours import SMALL_GROUP, as_text
 from isotrope.sources.block import Block
@@ -76,10 +77,13 @@ class LabelledRows:
     label_name: str = ""
 
     @classmethod
-    def of(cls, x: Any, labels: Any = None, ids: Any = None) -> LabelledRows:
-        source = source_of(x)
-        if ids is None and hasattr(x, "iloc") and isinstance(x.shape[0], int):
-            ids = x.index
+    def of(cls, x: Any, labels: Any = None, ids: Any = None, model: Any = None) -> LabelledRows:
+        """Open rows as the estimator ``model`` would. A pandas Series is joined to them by its index."""
+        source = source_of(x, feature_axis=getattr(model, "feature_axis", None))
+        source.order_matters = labels is not None or ids is not None
+        index = row_index(x) if source.axes is None or source.axes.feature_axis == 1 else None
+        labels, ids = _joined("labels", labels, index, source), _joined("ids", ids, index, source)
+        ids = index if ids is None else ids
         name = source.label_name if labels is None else getattr(labels, "name", "")
         rows = cls(source, _column("labels", labels), _column("ids", ids), name if isinstance(name, str) else "")
         if source.n_rows is not None:
@@ -108,6 +112,27 @@ class LabelledRows:
             ]
             yield block, Points(values, draws.random(len(block)), texts[0], np.asarray(block.numbers), *texts[1:])
         self._check_lengths(start)
+
+
+def _joined(name: str, given: Any, index: Any, source: Source) -> Any:
+    """Put a Series in the order of the rows' index, or of their IDs in a file. Without either, position decides."""
+    if not hasattr(given, "iloc"):
+        return given
+    is_numbered = np.array_equal(given.index, np.arange(len(given)))
+    if index is None and source.id_name and not is_numbered:
+        index = [name for block in source.blocks() for name in block.ids or ()]
+        given = given.set_axis(given.index.map(str))
+    if index is None or given.index.equals(index):
+        return given
+    if not given.index.is_unique:
+        fault = f"repeats {listed(given.index[given.index.duplicated()].unique().tolist())}"
+    elif len(absent := np.flatnonzero((places := given.index.get_indexer(index)) < 0)):
+        if is_numbered:  # It has no index of its own.
+            return given
+        fault = f"lacks {listed([index[row] for row in absent])}"
+    else:
+        return given.iloc[places]
+    raise InputError(f"The index of {name} {fault}. To match them to the rows by position, pass {name}.to_numpy().")
 
 
 def _column(name: str, given: Any) -> Array | None:

@@ -109,12 +109,13 @@ def test_a_sorted_category_is_text(levels):
     assert_reads("sorted.csv", ROWS)
 
 
-def test_one_word_among_numbers_is_a_category_only_in_quotes():
-    table = ROWS.assign(g=["4", "6"] * 149 + ["8", "rotary"])
+@pytest.mark.parametrize("word", ["rotary", "8a"])
+def test_one_word_among_numbers_is_a_category_only_in_quotes(word):
+    table = ROWS.assign(g=["4", "6"] * 149 + ["8", word])
     table.to_csv("quoted.csv", index=False, quoting=2)
     assert_reads("quoted.csv", ROWS)
     table.to_csv("bare.csv", index=False)
-    assert '"rotary" is not a number' in run("cov bare.csv", fails=True).stderr
+    assert f'"{word}" is not a number' in run("cov bare.csv", fails=True).stderr
 
 
 @pytest.mark.parametrize("word", ["<1", "#DIV/0!"])

@@ -52,6 +52,11 @@ def test_choosing_a_sheet(xlsx, read):
         read(path, sheet="x")
 
 
+def test_a_cover_sheet_points_to_the_others(xlsx, read):
+    with pytest.raises(InputError, match='sheet chooses among "cover", "data"'):
+        read(xlsx(cover=[["Read me"], ["Made in May"]], data=[["b"], [3], [5]]))
+
+
 @pytest.mark.parametrize("cell", ["oops", "#DIV/0!"])
 def test_a_stray_cell_has_its_row(cell, xlsx, read):
     with pytest.raises(InputError, match='row 4, column "b"'):

@@ -148,7 +148,8 @@ def holds_numbers(cells: Sequence[str]) -> bool:
 
 
 def has_word(cells: Sequence[str]) -> bool:
-    return not plain_numbers(cells) and any(map(is_word, set(cells)))
+    """Say whether any cell is more than a number, as the code 207a is."""
+    return not plain_numbers(cells) and any(number(cell, ".") is number(cell, ",") is None for cell in set(cells))
 
 
 def lacks_unit(cell: str, unit: str, value: float | None) -> bool:

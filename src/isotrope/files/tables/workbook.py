@@ -117,9 +117,14 @@ class Sheet:
 
 def read_workbook(file: Stored, options: ReadOptions) -> HeldReader:
     sheet, name, names = open_sheet(file, options)
-    reader = _read_sheet(sheet, f'{file.name} (sheet "{name}")' if len(names) > 1 else file.name, options)
-    if len(names) > 1 and options.sheet is None:
-        reader.notes.add(f'Read sheet "{name}" of {file.name}. {option("sheet")} chooses among {listed(names)}.')
+    several = len(names) > 1 and options.sheet is None
+    choice = f" {option('sheet')} chooses among {listed(names)}." * several
+    try:
+        reader = _read_sheet(sheet, f'{file.name} (sheet "{name}")' if len(names) > 1 else file.name, options)
+    except InputError as error:
+        raise InputError(f"{error}{choice}") from None
+    if several:
+        reader.notes.add(f'Read sheet "{name}" of {file.name}.{choice}')
     return reader
 
 

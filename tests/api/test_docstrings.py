@@ -58,7 +58,7 @@ def test_the_parameters_and_the_result_are_described(value):
     if inspect.isclass(value) and (is_record or issubclass(value, Exception)):
         return  # Users receive these, and do not build them.
     signature = inspect.signature(value)
-    described = re.findall(r"\w+", " ".join(re.findall(r"^\w[\w, ]*", section(value, "Parameters"), re.M)))
+    described = re.findall(r"\w+", " ".join(re.findall(r"^\**\w[\w, ]*", section(value, "Parameters"), re.M)))
     assert set(described) == set(signature.parameters) - {"self", "cls"}
     assert inspect.isclass(value) or signature.return_annotation == "None" or section(value, "Returns")
 

@@ -94,7 +94,7 @@ def test_netcdf_packing_is_undone(read, tmp_path):
     assert_array_equal(read(tmp_path / "a.nc").values, [[11, np.nan], [12, 13]])
 
 
-@pytest.mark.filterwarnings("ignore:::anndata", "ignore:::zarr", "ignore:.*infer_string")
+@pytest.mark.filterwarnings("ignore:::anndata", "ignore:::zarr", "ignore:.*infer_string", 'ignore:Read "X"')
 @pytest.mark.parametrize("layout", [np.array, scipy.sparse.csr_matrix, scipy.sparse.csc_matrix])
 @pytest.mark.parametrize("writer", ["write_h5ad", "write_zarr"])
 def test_anndata(writer, layout, read, tmp_path):

@@ -68,7 +68,7 @@ class WhiteningMethod(WhiteningOptions):
         # Wide rows are cross-validated on their scores, so that nothing d x d is built.
         full, _ = solvers.solve(source, replace(request, truncation=Truncation()))
         folds = Folds.gather(source, full.standardization.map_in(full.axes.T))
-        return self._whitener(full, None, folds.variances(source.schema.width, None))
+        return self._whitener(full, None, folds.variances(source.schema.dimensions, None))
 
     def gather(self, source: Source) -> SufficientStats | Folds:
         request = self.request()
@@ -85,7 +85,7 @@ class WhiteningMethod(WhiteningOptions):
         # The sample's own eigenvalues are about to be replaced, so the weakest need not meet the contract.
         request = replace(self.request(), truncation=Truncation())
         full = solvers.from_stats(stats.total, schema, request, "shrinkage needs the moments of each fold", warn=False)
-        return self._whitener(full, stats, stats.variances(schema.width, full.standardization.scale))
+        return self._whitener(full, stats, stats.variances(schema.dimensions, full.standardization.scale))
 
     def _whitener(
         self, spectrum: Spectrum, stats: SufficientStats | Folds | None, shrunk: Vector | None = None

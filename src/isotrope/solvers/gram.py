@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, DType, Matrix
+from isotrope.core.errors import InputError
 from isotrope.core.moments import tsqr
 from isotrope.core.projection import SOLVING_OFFSET, split_mean
 from isotrope.core.standardization import TOLERANCES
@@ -30,7 +31,11 @@ class _Slabs:
 
     def __init__(self, source: Source, request: Request) -> None:
         self.block = source.whole()
-        moments = InMemory(self.block, source.schema).reduce(block_variances)
+        try:
+            moments = InMemory(self.block, source.schema).reduce(block_variances)
+        except InputError:
+            source.reduce(block_variances)  # Only the source knows which file and line a bad cell came from.
+            raise
         self.standardization = request.standardization(source.schema, moments.centre, moments.sum_of_squares)
         self.origin = split_mean(self.standardization.centre, self.standardization.sum_of_squares, SOLVING_OFFSET)[0]
         weights = np.ones(len(self.block)) if self.block.weights is None else self.block.weights

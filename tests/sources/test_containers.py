@@ -309,3 +309,10 @@ def test_what_a_reader_leaves_out_is_reported(tmp_path):
     assert_allclose(iso.PCA(2).fit_transform(chosen), iso.PCA(2).fit_transform(ROWS[:50, 1:]), atol=1e-10)
     with pytest.raises(iso.InputError, match="no reading option called 'sep'"):
         iso.open_dataset(tmp_path / "rows.csv", sep=",")
+
+
+def test_a_module_needs_the_variables_last():
+    fitted, cube = iso.PCA(2, feature_axis=0).fit(ROWS.T), torch.tensor(ROWS[:36].reshape(6, 6, 6))
+    with pytest.raises(iso.InputError, match=r"set_params\(feature_axis=-1\)"):
+        iso.torch.as_module(fitted)
+    assert_allclose(iso.torch.as_module(fitted.set_params(feature_axis=-1))(cube), fitted.transform(cube))

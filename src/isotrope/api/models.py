@@ -11,7 +11,7 @@ import numpy as np
 from isotrope.core.errors import InputError
 from isotrope.files.models.file import Contents, read_model, write_model
 from isotrope.files.models.onnx import write_onnx
-from isotrope.methods.portable import Portable, model_of
+from isotrope.methods.portable import Portable, exported_model, model_of
 from isotrope.nn.layer import BatchNorm
 from isotrope.nn.state import BatchNormState
 
@@ -105,4 +105,4 @@ def export(
     >>> onnxruntime.InferenceSession("pca.onnx").run(None, {"input": np.float32(X)})[0].shape
     (4, 1)
     """
-    write_onnx(path, Portable.of(model_of(model), inverse, l2, dtype))
+    write_onnx(path, Portable.of(exported_model(model), inverse, l2, dtype))

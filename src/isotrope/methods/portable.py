@@ -33,6 +33,17 @@ def model_of(fitted: Any) -> Model[Any]:
     return model
 
 
+def exported_model(fitted: Any) -> Model[Any]:
+    """Return the model behind an estimator whose `transform` an exported map can match."""
+    model = model_of(fitted)
+    if fitted.feature_axis not in (None, -1):
+        raise InputError(
+            f"An exported map takes the variables on the last axis, and this model has "
+            f"{option('feature_axis', fitted.feature_axis)}. Call set_params(feature_axis=-1), and move that axis last."
+        )
+    return model
+
+
 def zero_floor(model: Model[Any], inverse: bool, dtype: DType) -> Array:
     """Return the size up to which each result may be only what rounding has left of zero, as at the mean."""
     affine = _direction(model, inverse)

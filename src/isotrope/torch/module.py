@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from isotrope.core.errors import InputError
-from isotrope.methods.portable import Portable, model_of
+from isotrope.methods.portable import Portable, exported_model
 from isotrope.torch.precision import cast, matmul
 
 
@@ -37,7 +37,7 @@ def as_module(fitted: Any, *, inverse: bool = False, l2: bool = False, dtype: An
     >>> module(torch.tensor([[6.0, 8.0]]))
     tensor([[10.]])
     """
-    return FittedMap(Portable.of(model_of(fitted), inverse, l2, dtype))
+    return FittedMap(Portable.of(exported_model(fitted), inverse, l2, dtype))
 
 
 class FittedMap(nn.Module):

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT32, FLOAT64, DType, Vector, result_dtype
+from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, Vector, result_dtype
 from isotrope.core.errors import InputError
 from isotrope.core.record import Fields, SavedFields
 
 Name = str | int
 # More names than this, or longer ones, make a message hard to read.
 _NAMES_SHOWN, _LETTERS_SHOWN = 8, 60
+# An image is grey or RGB.
+_CHANNELS = (1, 3)
 
 
 @cache
@@ -30,9 +34,26 @@ def quoted(name: Name) -> str:
     return f'"{name}"' if len(name) <= _LETTERS_SHOWN else f'"{name[:_LETTERS_SHOWN]}..."'
 
 
-def listed(names: Sequence[Name]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
+def listed(names: Sequence[Any], spell: Callable[[Any], str] = quoted, most: int = _NAMES_SHOWN) -> str:
+    """Join the first few names for a message, and say how many more there are."""
+    more = len(names) - most
+    return ", ".join(map(spell, names[:most])) + (f" and {more} more" if more > 0 else "")
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """Return the key that sorts "site 2" before "site 10"."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+
+
+def is_image(shape: tuple[int, ...]) -> bool:
+    """Say whether a shape is a height and a width, with any channels first or last."""
+    return len(shape) == 2 or (len(shape) == 3 and (shape[0] in _CHANNELS or shape[2] in _CHANNELS))
+
+
+def as_images(rows: Array, shape: tuple[int, ...]) -> Array:
+    """Return flattened images as n x height x width x channels."""
+    images = rows.reshape(len(rows), *shape, *[1] * (3 - len(shape)))
+    return images if images.shape[3] in _CHANNELS else np.moveaxis(images, 1, 3)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@ from isotrope.estimators.keywords import refuse_sklearn_keywords
 from isotrope.inputs import source_of
 from isotrope.methods.model import Batches, Model
 from isotrope.passes.products import apply_at_once
+from isotrope.sources.buffers import frozen
 from isotrope.sources.source import RowFunction, Source
 
 if TYPE_CHECKING:
@@ -61,11 +62,8 @@ class fitted(property, Generic[Value]):
 
 
 def _read_only(value: Any) -> Any:
-    """An edit in place would reach some parts of a model and not others, and give wrong scores without a word."""
-    if isinstance(value, np.ndarray):
-        value = value.view()
-        value.flags.writeable = False
-    return value
+    # An edit in place would reach some parts of a model and not others, and give wrong scores without a word.
+    return frozen(value) if isinstance(value, np.ndarray) else value
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

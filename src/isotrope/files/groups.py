@@ -14,7 +14,7 @@ import numpy as np
 
 from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError, import_extra, option
-from isotrope.core.schema import listed
+from isotrope.core.schema import listed, quoted
 from isotrope.files.arrays import StoredArray, as_text, check_held
 from isotrope.files.columns import distinct_names
 from isotrope.files.options import ReadOptions
@@ -124,7 +124,7 @@ def _chosen(file: Stored, wanted: str | None, arrays: Mapping[str, Any]) -> str:
     if wanted is not None and wanted.strip("/") in arrays:
         return wanted.strip("/")
     largest = sorted(arrays, key=lambda name: -math.prod(_shape(arrays[name])))
-    shown = listed([f"{name} ({' x '.join(map(str, _shape(arrays[name])))})" for name in largest]).replace('"', "")
+    shown = listed(largest, lambda name: f"{quoted(name)[1:-1]} ({' x '.join(map(str, _shape(arrays[name])))})")
     fault = "has several arrays:" if wanted is None else f'has no array of numbers called "{wanted}". It has'
     raise InputError(f"{file.name} {fault} {shown}. Choose one, as in {option('array', largest[0])}.")
 

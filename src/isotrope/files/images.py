@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError
-from isotrope.core.schema import Schema, listed
+from isotrope.core.schema import Schema, as_images, is_image, listed, natural_order
 from isotrope.files.arrays import StoredArray
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import IMAGE_SUFFIXES, MAX_PIXELS, rows_per_chunk
@@ -28,7 +28,7 @@ _JPEG_QUALITY = 95
 _JPEG_SIDE = 65_500
 
 
-class _Kind(NamedTuple):
+class _Header(NamedTuple):
     height: int
     width: int
     bits: int
@@ -48,7 +48,7 @@ def open_image(file: Stored, options: ReadOptions) -> StoredArray:
 def open_folder(folder: Stored, options: ReadOptions) -> StoredArray:
     folder.watch_only(IMAGE_SUFFIXES)
     shown = [name for name in folder.members() if not any(part.startswith(".") for part in name.split("/"))]
-    names = sorted((name for name in shown if name.lower().endswith(IMAGE_SUFFIXES)), key=_natural_order)
+    names = sorted((name for name in shown if name.lower().endswith(IMAGE_SUFFIXES)), key=natural_order)
     if not names:
         raise InputError(
             f"Cannot read {folder.name}: it is a folder with no PNG or JPEG images. "
@@ -63,18 +63,14 @@ def open_folder(folder: Stored, options: ReadOptions) -> StoredArray:
     return replace(array, annotations=annotations, id="file", label="folder" if any(labels) else None, notes=notes)
 
 
-def _natural_order(name: str) -> tuple[list[Any], str]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))], name
-
-
 def _images(file: Stored, paths: Sequence[Path], names: Sequence[str]) -> StoredArray:
-    kinds = list(map(_kind, paths, names))
-    for name, kind in zip(names, kinds, strict=True):
-        if kind[:3] != kinds[0][:3]:
-            one, other = (f"{k.width} x {k.height} pixels of {k.bits} bits" for k in (kinds[0], kind))
+    headers = list(map(_read_header, paths, names))
+    for name, header in zip(names, headers, strict=True):
+        if header[:3] != headers[0][:3]:
+            one, other = (f"{h.width} x {h.height} pixels of {h.bits} bits" for h in (headers[0], header))
             raise InputError(f"{names[0]} has {one}, and {name} has {other}. Convert the images to one size and depth.")
-    height, width, bits = kinds[0][:3]
-    coloured, dtype = any(kind.coloured for kind in kinds), np.dtype(f"u{bits // 8}")
+    height, width, bits = headers[0][:3]
+    coloured, dtype = any(header.coloured for header in headers), np.dtype(f"u{bits // 8}")
     shape = (height, width, 3) if coloured else (height, width)
 
     def blocks(start: int) -> Iterator[Array]:
@@ -83,14 +79,14 @@ def _images(file: Stored, paths: Sequence[Path], names: Sequence[str]) -> Stored
             block = np.empty((min(size, len(paths) - first), *shape), dtype)
             for at, row in enumerate(block, first):
                 with _opened(paths[at], names[at]) as image:
-                    row[...] = _pixels(image, kinds[at], coloured)
+                    row[...] = _pixels(image, headers[at], coloured)
             yield block.reshape(len(block), -1)
 
-    notes = ["Laid the images that have transparency on white."] * any(kind.transparent for kind in kinds)
+    notes = ["Laid the images that have transparency on white."] * any(header.transparent for header in headers)
     return StoredArray(file, (len(paths), *shape), dtype, blocks, full_scale=2.0**bits - 1, notes=notes)
 
 
-def _kind(path: Path, name: str) -> _Kind:
+def _read_header(path: Path, name: str) -> _Header:
     with _opened(path, name) as image:
         width, height = image.size
         if width * height > MAX_PIXELS:
@@ -99,18 +95,18 @@ def _kind(path: Path, name: str) -> _Kind:
         coloured = Image.getmodebase(image.mode) == "RGB" if palette is None else bool(np.ptp(palette, axis=1).any())
         if image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
             width, height = height, width
-        kind = _Kind(height, width, 16 if image.mode.startswith("I") else 8, coloured, image.has_transparency_data)
+        header = _Header(height, width, 16 if image.mode.startswith("I") else 8, coloured, image.has_transparency_data)
     with _opened(path, name) as image:
         image.verify()  # Loading the pixels does not look at a PNG's checksums.
-    return kind
+    return header
 
 
-def _pixels(image: Image.Image, kind: _Kind, coloured: bool) -> Array:
+def _pixels(image: Image.Image, header: _Header, coloured: bool) -> Array:
     if image.format != "PNG":
         ImageOps.exif_transpose(image, in_place=True)
-    if kind.bits == 16:
+    if header.bits == 16:
         return np.asarray(image)
-    if kind.transparent:
+    if header.transparent:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB" if coloured else "L"))
 
@@ -134,9 +130,9 @@ def _too_large(name: str) -> InputError:
 
 def write_picture(path: Path, values: Array, schema: Schema) -> None:
     """Write all the rows as one picture: their images one under another, or side by side if each is a column."""
-    shape = _channels_last(schema.image_shape or (1, schema.width))
-    images = _unflattened(values, schema.image_shape or shape)
-    pixels = np.concatenate(images, axis=int(shape[1] == 1 < shape[0]))
+    images = _unflattened(values, schema.image_shape or (1, schema.width))
+    height, width = images.shape[1:3]
+    pixels = np.concatenate(images, axis=1 if width == 1 and height > 1 else 0)
     if path.suffix.lower() != ".png" and max(pixels.shape) > _JPEG_SIDE:
         raise InputError(f"A JPEG has at most {_JPEG_SIDE:,} pixels a side. Write a .png, or a folder such as out/.")
     _save(path, pixels, schema.full_scale)
@@ -161,17 +157,10 @@ def write_images(folder: Path, blocks: Iterable[Block], schema: Schema) -> int:
     return count
 
 
-def _channels_last(shape: tuple[int, ...]) -> tuple[int, ...]:
-    if len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3)):
-        return shape
-    if len(shape) == 3 and shape[0] in (1, 3):
-        return (*shape[1:], shape[0])
-    raise InputError(f"A row has the shape {shape}, which is no grey or RGB image. Write .npy instead.")
-
-
 def _unflattened(rows: Array, shape: tuple[int, ...]) -> Array:
-    images = rows.reshape(len(rows), *shape)
-    return images if _channels_last(shape) == shape else np.moveaxis(images, 1, -1)
+    if not is_image(shape):
+        raise InputError(f"A row has the shape {shape}, which is no grey or RGB image. Write .npy instead.")
+    return as_images(rows, shape)
 
 
 def _save(path: Path, pixels: Array, full_scale: float | None) -> None:

@@ -16,7 +16,7 @@ import pyarrow.parquet
 
 from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.errors import InputError, option
-from isotrope.core.schema import listed
+from isotrope.core.schema import listed, natural_order
 from isotrope.files.arrow import matrix, texts
 from isotrope.files.columns import EMPTY, TIME_NAME, identifier_kind, select
 from isotrope.files.options import ReadOptions
@@ -62,7 +62,7 @@ def _parts_in(folder: Stored) -> list[Stored]:
     """Writers number the parts, and hide their markers and checksums behind a dot or an underscore."""
     members = folder.members() if folder.is_folder else []
     names = [name for name in members if name.lower().endswith((".parquet", ".pq")) and not _HIDDEN.search(name)]
-    names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    names.sort(key=natural_order)
     return [Stored(Path(folder.name, name)) for name in names]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from isotrope.core.arrays import Array, Vector
+from isotrope.core.schema import natural_order
 
 # ColorBrewer's Set2, with its tan deepened and three more in place of its grey; then a darker companion of each.
 PALETTE = (
@@ -53,7 +53,7 @@ class Colouring:
         if measured and len(counts) > (len(PALETTE) if all(map(float.is_integer, numbers.values())) else _COMMONEST):
             return cls._graded(texts, np.array([numbers.get(text, np.nan) for text in texts]))
         kept = counts.most_common(len(counts) if len(counts) <= len(PALETTE) * len(MARKERS) else _COMMONEST)
-        names = sorted((name for name, _ in kept), key=lambda name: (numbers[name] if measured else 0, _natural(name)))
+        names = sorted(dict(kept), key=lambda name: (numbers[name] if measured else 0, natural_order(name)))
         places = {name: place for place, name in enumerate(names)}
         colours = [PALETTE[place % len(PALETTE)] for place in places.values()]
         others = [f"{len(counts) - len(kept):,} others"] * (len(kept) < len(counts)) + ["no label"] * ("" in texts)
@@ -88,11 +88,6 @@ def as_text(value: Any) -> str:
     """Return a label or an ID as it was given, and "" for one that is missing."""
     text = "" if value is None else str(value)
     return text if isinstance(value, str) or text not in _ABSENT else ""
-
-
-def _natural(text: str) -> tuple[str, str]:
-    """Return the key that sorts "site 2" before "site 10"."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text), text
 
 
 def _number(text: str) -> float:

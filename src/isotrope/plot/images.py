@@ -10,26 +10,24 @@ import numpy as np
 
 from isotrope.core.arrays import Array, Matrix
 from isotrope.core.errors import InputError, is_number
-from isotrope.core.schema import Schema
+from isotrope.core.schema import Schema, as_images, is_image
 from isotrope.methods.model import Model
 from isotrope.plot.colours import Colouring
 from isotrope.plot.sample import Points, read_rows, turns
 from isotrope.sources.block import Block
 
 Shape = tuple[int, ...]
-# Grey or RGB.
-_CHANNELS = (1, 3)
 
 
-def shape_of(given: Any, *layouts: Schema) -> Shape | None:
+def shape_of(given: Any, *schemas: Schema) -> Shape | None:
     """Return the shape of a row as an image, if the caller or a file gave one. A square width alone is no sign."""
-    width = layouts[0].width
+    width = schemas[0].width
     if given is None:
-        shapes = (schema.image_shape for schema in layouts if schema.holds_images)
-        return next((shape for shape in shapes if shape and _is_image(shape)), None)
+        shapes = (schema.image_shape for schema in schemas if schema.holds_images)
+        return next((shape for shape in shapes if shape and is_image(shape)), None)
     shape = (math.isqrt(width),) * 2 if isinstance(given, str) and given == "square" else given
     whole = np.iterable(shape) and all(is_number(side, Integral) and side > 0 for side in shape)
-    if not (whole and _is_image(shape) and math.prod(shape) == width):
+    if not (whole and is_image(shape) and math.prod(shape) == width):
         raise InputError(
             f'image_shape must be "square", (height, width), or that with 3 colours first or last, '
             f"and hold the {width:,} columns; got {given!r}."
@@ -37,20 +35,10 @@ def shape_of(given: Any, *layouts: Schema) -> Shape | None:
     return tuple(shape)
 
 
-def _is_image(shape: Shape) -> bool:
-    return len(shape) == 2 or (len(shape) == 3 and (shape[0] in _CHANNELS or shape[2] in _CHANNELS))
-
-
-def _unflattened(rows: Array, shape: Shape) -> Array:
-    """Return rows as n x height x width x channels."""
-    images = rows.reshape(len(rows), *shape, *[1] * (3 - len(shape)))
-    return images if images.shape[3] in _CHANNELS else np.moveaxis(images, 1, 3)
-
-
 def photos(rows: Array, originals: Array, shape: Shape) -> Array:
     """Return RGB images from 0 to 1, on the scale that runs from the originals' least value to their greatest."""
     low, span = originals.min(), np.ptp(originals) or 1.0
-    return np.clip((_unflattened(rows, shape) - low) / span, 0, 1) * np.ones(3)
+    return np.clip((as_images(rows, shape) - low) / span, 0, 1) * np.ones(3)
 
 
 def signed(rows: Matrix, shape: Shape) -> Array:
@@ -58,7 +46,7 @@ def signed(rows: Matrix, shape: Shape) -> Array:
     from matplotlib import colormaps
 
     largest = np.abs(rows).max(axis=1, keepdims=True)
-    images = _unflattened(rows / np.where(largest > 0, 2 * largest, 1) + 0.5, shape)
+    images = as_images(rows / np.where(largest > 0, 2 * largest, 1) + 0.5, shape)
     return colormaps["RdBu_r"](images[..., 0])[..., :3] if images.shape[3] == 1 else images
 
 

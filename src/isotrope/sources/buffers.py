@@ -1,4 +1,4 @@
-"""The scratch space for tiles of rows: how large it is, and how stored numbers are centred into it."""
+"""The scratch space for tiles of rows, and how stored numbers are centred into it."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ _LONG_ROW = 512
 
 
 def by_column(values: Array) -> bool:
+    """Say whether a column's cells lie closer together in memory than a row's."""
     return abs(values.strides[0]) < abs(values.strides[1])
 
 
 def frozen(array: Array) -> Array:
-    """Return a read-only view, so that a loop is compiled once for writable and read-only input."""
+    """Return a read-only view. A kernel that is given only these is compiled once, and not twice."""
     view = array.view()
     view.flags.writeable = False
     return view

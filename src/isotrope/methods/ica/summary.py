@@ -8,7 +8,7 @@ import numpy as np
 
 from isotrope.core.arrays import Array
 from isotrope.core.errors import option
-from isotrope.core.schema import Schema
+from isotrope.core.schema import Schema, listed
 from isotrope.core.summary import Summary, TextTable
 from isotrope.methods.ica.optimisers import Descent
 
@@ -17,13 +17,12 @@ if TYPE_CHECKING:
 
 # A reader picks the sources to remove from the summary, so it lists all those of a dense EEG cap.
 _SOURCES_SHOWN = 256
-# More names than this make a message hard to read.
+# A message names more sources than it would columns, since the reader has to act on each.
 _NAMES_SHOWN = 20
 
 
 def _named(components: Any) -> str:
-    more = len(components) - _NAMES_SHOWN
-    return ", ".join(f"IC{index}" for index in components[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    return listed(components, "IC{}".format, _NAMES_SHOWN)
 
 
 def warning_notes(options: ICAMethod, descent: Descent, looking_gaussian: Array) -> list[str]:

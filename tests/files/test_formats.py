@@ -8,6 +8,7 @@ import struct
 import sys
 
 import h5py
+import numcodecs
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -152,6 +153,15 @@ def test_a_file_that_is_cut_short(kind, read, tmp_path):
     with pytest.raises(InputError, match="store changed while it was being read"):
         list(dataset.chunks())
     with pytest.raises(InputError, match="store is truncated or damaged"):
+        read(path)
+
+
+@pytest.mark.parametrize(("version", "blosc"), [(2, numcodecs.Blosc()), (3, zarr.codecs.BloscCodec())])
+def test_a_short_blosc_chunk_is_never_unpacked(version, blosc, read, tmp_path):
+    zarr.create_array(path := tmp_path / "store", data=ROWS, zarr_format=version, compressors=blosc)
+    assert_array_equal(read(path).values, ROWS)
+    (chunk := largest_file(path)).write_bytes(chunk.read_bytes()[:-3])
+    with pytest.raises(InputError, match="is cut short"):
         read(path)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -19,7 +20,7 @@ from isotrope.files.arrays import StoredArray, as_text, check_held
 from isotrope.files.columns import distinct_names
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import MAX_HELD_BYTES, MAX_PACKING_RATIO
-from isotrope.files.stored import Stored
+from isotrope.files.stored import Stored, damaged
 from isotrope.sources.sliced import StoredSparse
 from isotrope.sources.sparse import is_sparse
 
@@ -27,6 +28,7 @@ from isotrope.sources.sparse import is_sparse
 Opener = Callable[[], AbstractContextManager[Any]]
 
 _PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
+_CHUNK_NAME = re.compile(r"(c\.)?\d+(\.\d+)*")
 
 
 def open_hdf5(file: Stored, options: ReadOptions) -> StoredArray:
@@ -175,7 +177,7 @@ def _texts(file: Stored, opened: Opener, path: str, length: int) -> list[str]:
 
 
 def _check_size(file: Stored, node: Any, held: bool = False) -> None:
-    """Refuse an array that a small file merely declares, and chunks that are too large to unpack."""
+    """Refuse an array that a small file merely declares, and chunks that are too large or too short to unpack."""
     if is_sparse(node):
         return
     size = math.prod(node.shape) * node.dtype.itemsize
@@ -187,6 +189,21 @@ def _check_size(file: Stored, node: Any, held: bool = False) -> None:
     chunk = math.prod(getattr(node, "chunks", None) or ()) * node.dtype.itemsize
     check_held(f"A chunk of {file.name}", chunk, "Write it again in smaller chunks.")
     check_held(f"A part of {file.name}", size * held, "If that is a CSC matrix, save it as CSR, which is streamed.")
+    if (
+        any(type(codec).__name__.startswith("Blosc") for codec in getattr(node, "compressors", ())[-1:])
+        and not node.shards
+    ):
+        _check_blosc_chunks(file, node.path)
+
+
+def _check_blosc_chunks(file: Stored, array: str) -> None:
+    """Blosc trusts the length in a chunk's header. Past the end of a short one, it unpacks whatever is in memory."""
+    for path in (file.path / array).rglob("*"):
+        if _CHUNK_NAME.fullmatch(path.name) and path.is_file():
+            with path.open("rb") as chunk:
+                header = chunk.read(16)
+            if path.stat().st_size < max(16, int.from_bytes(header[12:], "little")):
+                raise damaged(file.name, "Zarr", f"the chunk {path.relative_to(file.path).as_posix()} is cut short")
 
 
 def _is_array(node: Any) -> bool:

@@ -382,3 +382,13 @@ def test_huge_whole_numbers_are_noted_below_a_gap_and_beside_another_file(read, 
 def test_correlations_that_fall_along_the_first_row_are_data(read, saved):
     matrix = 0.5 ** np.abs(np.subtract.outer(range(6), range(6)))
     assert_array_equal(read(saved("\n".join(",".join(map(str, row)) for row in matrix))).values, matrix)
+
+
+@pytest.mark.parametrize("names", [["900 nm", "910 nm", "920 nm"], ["5mg", "1mg", "9mg"], ["10%", "50%", "90%"]])
+def test_numbers_with_a_unit_above_bare_ones_are_names(names, read, saved):
+    found = read(saved(",".join(names) + "\n0.5,0.25,1\n2,4.5,3\n"))
+    assert (list(found.names), found.values.tolist()) == (names, [[0.5, 0.25, 1], [2, 4.5, 3]])
+
+
+def test_an_id_that_reads_as_missing_does_not_lose_the_others(read, saved):
+    assert read(saved("country,a,b\nZA,1,2\nNA,3,1\nBW,2,5\nZM,7,4\n")).ids == ["ZA", "NA", "BW", "ZM"]

@@ -14,6 +14,7 @@ from isotrope.files.reader import MAX_TABLE_COLUMNS, check_columns
 from isotrope.files.tables.cells import (
     TELLING_COLUMNS,
     Row,
+    common_unit,
     holds_numbers,
     is_comment,
     is_number,
@@ -203,6 +204,13 @@ def _names_are_numbers(file: str, word: str, top: Sequence[Row], numeric: list[i
     counts = cells[indexed:] == [str(at) for at in range(len(cells) - indexed)]
     marked = cells[0].startswith("#") and not any(row[0].startswith("#") for row in rows)
     if rows and (marked or (indexed and (counts or 0 not in numeric or any(map(is_word, cells))))):
+        return True
+    # A unit that no cell below has, as in "900 nm", belongs to a name.
+    if (
+        rows
+        and (unit := common_unit([cells[at] for at in over]))
+        and not any(unit in row[at] for row in rows for at in over)
+    ):
         return True
     if not rows or not steps:
         return False

@@ -172,7 +172,8 @@ class TableParser:
 
     def _names_rows(self, at: int) -> bool:
         cells = self._cells[at]
-        return len(set(cells)) == len(cells) >= self._sampled > 1 and has_word(cells)
+        # A few IDs may read as missing, as Namibia's NA does.
+        return len(set(cells)) == len(cells) >= max(2, int(0.9 * self._sampled)) and has_word(cells)
 
     def _overflows(self, row: Row) -> bool:
         return any(map(str.strip, row.cells[self.width :]))

@@ -86,3 +86,28 @@ def test_what_cannot_be_chosen_is_refused(cloud):
     ]:
         with pytest.raises(iso.InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize("shape", [(200, 12), (20, 90)])
+def test_a_column_that_says_nothing_moves_no_row_to_another_fold(shape):
+    rows = planted(*shape, 2, 0.5)
+    gappy, curve = np.insert(rows, 3, np.nan, axis=1), iso.PCA("cv").fit(rows).cv_errors_
+    with pytest.warns(iso.IsotropeWarning, match="no values"):
+        chosen, shrunk = (
+            iso.PCA("cv", missing="drop").fit(gappy),
+            iso.Whitening(shrinkage="auto", missing="drop").fit(gappy),
+        )
+    assert_allclose(chosen.cv_errors_, curve)
+    expected = iso.Whitening(shrinkage="auto").fit_transform(rows)
+    assert_allclose(np.delete(shrunk.transform(gappy), 3, axis=1), expected, atol=1e-9)
+    constant = iso.PCA("cv").fit(np.insert(rows, 3, 0.7, axis=1)).cv_errors_
+    assert_allclose(constant * (shape[1] + 1), curve * shape[1])
+
+
+@pytest.mark.parametrize("shape", [(300, 12), (40, 90)])
+@pytest.mark.parametrize("step", [1, 256])
+def test_rows_of_wide_integers_are_told_apart(shape, step):
+    rows = (100 * planted(*shape, 3, 0.3)).astype(np.int64) * step
+    assert iso.PCA("cv").fit(rows + 2**60).n_components_ == 3
+    found, expected = (iso.Whitening(shrinkage="auto").fit(x).variances_[:3] for x in (rows + 2**60, rows))
+    assert_allclose(found, expected, rtol=0.3)

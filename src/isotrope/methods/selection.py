@@ -14,11 +14,12 @@ from isotrope.core.errors import InputError, option
 from isotrope.core.moments import Moments
 from isotrope.core.resources import require_room
 from isotrope.core.spectrum import Spectrum
+from isotrope.core.standardization import Standardization
 from isotrope.methods.shrinkage import FOLDS, Folds, fold_numbers
 from isotrope.passes.moments import moments_of
 from isotrope.solvers.estimate import Request
 from isotrope.sources.integers import subtract_exactly
-from isotrope.sources.source import InMemory, Source
+from isotrope.sources.source import Source
 
 # The errors are differences of sums of squares, and are rounding below this share of them.
 _RESOLUTION = 1e-13
@@ -47,11 +48,15 @@ class _Fold(NamedTuple):
 def cross_validated_errors(source: Source, request: Request) -> Vector:
     """Return the mean squared error of a held-out cell, in the fit's units, with 0, 1, 2, ... components."""
     folds = _folds_of_rows if source.estimated_rows < source.schema.width else _folds_of_moments
-    curves = [fold.errors() for fold in folds(source, request)]
+    total = moments_of(source, diagonal=True)
+    standardization = request.standardization(source.schema, total.centre, total.sum_of_squares)
+    # With an axis for every column that counts, the other cells say nothing of the one that is left out.
+    most = np.count_nonzero(standardization.sum_of_squares)
+    curves = [fold.errors()[:most] for fold in folds(source, request.center, total, standardization)]
     if not curves:
         raise InputError(f"{option('n_components', 'cv')} needs more distinct rows. Give a count.")
     length = min(map(len, curves))
-    return np.sum([curve[:length] for curve in curves], axis=0) / source.schema.width
+    return np.sum([curve[:length] for curve in curves], axis=0) / source.schema.dimensions
 
 
 def best_count(errors: Vector) -> int:
@@ -59,38 +64,39 @@ def best_count(errors: Vector) -> int:
     return max(1, int(np.argmax(errors <= errors.min() + _RESOLUTION * errors[0])))
 
 
-def _folds_of_moments(source: Source, request: Request) -> Iterator[_Fold]:
-    gathered = Folds.gather(source)
-    folds, total = gathered.folds, gathered.total
-    scale = request.standardization(source.schema, total.centre, total.sum_of_squares).scale
+def _constant(total: Moments) -> list[int]:
+    return np.flatnonzero(total.sum_of_squares == 0).tolist()
+
+
+def _folds_of_moments(
+    source: Source, center: bool, total: Moments, standardization: Standardization
+) -> Iterator[_Fold]:
+    folds, scale = Folds.gather(source, constant=_constant(total)).folds, standardization.scale
     units = 1.0 if scale is None else np.outer(scale, scale)
 
     def scatter(rows: Moments, training: Moments) -> Matrix:
-        gap = training.centre.gap(rows.centre) if request.center else rows.mean
+        gap = training.centre.gap(rows.centre) if center else rows.mean
         return (rows.scatter + rows.count * np.outer(gap, gap)) / units / total.count
 
     for index, held in enumerate(folds):
-        if 0 < held.count < total.count:
-            others = reduce(operator.add, folds[:index] + folds[index + 1 :])
+        others = reduce(operator.add, folds[:index] + folds[index + 1 :])
+        if held.count and others.count:
             axes, held_scatter = _eigenvectors(scatter(others, others))[1], scatter(held, others)
-            # With an axis for every column, the other cells say nothing of the one that is left out.
-            axes = axes[:, : source.schema.width - 1]
             yield _Fold(axes, held_scatter @ axes, held_scatter.diagonal())
 
 
-def _folds_of_rows(source: Source, request: Request) -> Iterator[_Fold]:
+def _folds_of_rows(source: Source, center: bool, total: Moments, standardization: Standardization) -> Iterator[_Fold]:
     """Work from the products of the rows, and so build nothing d x d."""
     require_room(FOLDS * source.estimated_rows * source.schema.width, "Cross-validation", "Give a count.")
     block = source.whole()
     block = block.holding(block.read())
-    total, numbers = moments_of(InMemory(block, source.schema), diagonal=True), fold_numbers(block)
-    standardization = request.standardization(source.schema, total.centre, total.sum_of_squares)
+    numbers = fold_numbers(block, _constant(total))
     rows = subtract_exactly(block.values, standardization.centre.mean).astype(FLOAT64, copy=False)
     rows /= 1.0 if standardization.scale is None else standardization.scale
     shares = (np.ones(len(rows)) if block.weights is None else block.weights) / total.count
     for inside in numbers == np.arange(FOLDS)[:, None]:
         if shares[inside].any() and shares[~inside].any():
-            mean = np.average(rows[~inside], axis=0, weights=shares[~inside]) * request.center
+            mean = np.average(rows[~inside], axis=0, weights=shares[~inside]) * center
             held, others = ((rows[part] - mean) * np.sqrt(shares[part])[:, None] for part in (inside, ~inside))
             values, left = _eigenvectors(others @ others.T)
             axes = others.T @ (left / np.sqrt(values))

@@ -7,7 +7,7 @@ by them blows up noise. Each fold's rows measure the axes of the other folds, wh
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from isotrope.compute.device import library
 from isotrope.compute.threads import cached_job
-from isotrope.core.arrays import FLOAT32, FLOAT64, GOLDEN, ROUNDING, Array, Vector, result_dtype
+from isotrope.core.arrays import EXACT_WHOLE, FLOAT32, FLOAT64, GOLDEN, ROUNDING, Array, Vector, result_dtype
 from isotrope.core.errors import InputError, option
 from isotrope.core.moments import Centre, Moments
 from isotrope.core.projection import Affine
@@ -23,6 +23,7 @@ from isotrope.core.record import Fields, SavedFields, prefixed
 from isotrope.core.resources import require_room
 from isotrope.passes.moments import block_moments
 from isotrope.sources.block import Block, Tile
+from isotrope.sources.integers import DOUBLE_DOUBLE, has_wide_integers, held_as
 from isotrope.sources.source import Source
 
 # With ten, each fit sees nine tenths of the rows, and so is nearly as good as the final one.
@@ -51,16 +52,16 @@ class Folds:
     folds: tuple[Moments, ...]
 
     @classmethod
-    def gather(cls, source: Source, scores: Affine | None = None) -> Folds:
-        """Summarise the rows or, if a map is given, their scores."""
+    def gather(cls, source: Source, scores: Affine | None = None, constant: Sequence[int] = ()) -> Folds:
+        """Summarise the rows or, if a map is given, their scores. Empty and ``constant`` columns move no row."""
         width = scores.width if scores else source.schema.width
         require_room(4 * FOLDS * width**2, f"Cross-validation on {width:,} columns", "Reduce them with PCA first.")
-        return source.reduce(partial(cls.of, scores), FOLDS * width**2)
+        return source.reduce(partial(cls.of, scores, [*source.schema.empty, *constant]), FOLDS * width**2)
 
     @classmethod
-    def of(cls, scores: Affine | None, block: Block) -> Folds:
+    def of(cls, scores: Affine | None, ignored: Sequence[int], block: Block) -> Folds:
         def summarise(part: Block) -> Folds:
-            places = fold_numbers(part)
+            places = fold_numbers(part, ignored)
             part = part if scores is None else _scored(scores, part)
             return cls(tuple(block_moments(part.without(places != fold), precise=True) for fold in range(FOLDS)))
 
@@ -130,14 +131,16 @@ def _scored(scores: Affine, part: Block) -> Block:
     return replace(part, values=out, names=None)
 
 
-def _keys(part: Block) -> Vector:
+def _keys(part: Block, ignored: Sequence[int]) -> Vector:
     """Give each row a number that moves by about e when its cells change by a share e, whatever their units.
 
     It is a random mix of the cells' logarithms and signs. Subnormal cells, such as zero's neighbours, count as zero.
     """
-    mix = np.random.default_rng(0).uniform(-1, 1, part.width)
-    mix += np.sign(mix)  # No column may count for nothing.
-    mix, smallest = part.send(mix / np.linalg.norm(mix)), np.finfo(result_dtype(part.dtype)).smallest_normal
+    counted, shares = np.delete(np.arange(part.width), list(ignored)), np.zeros(part.width)
+    drawn = np.random.default_rng(0).uniform(-1, 1, len(counted))
+    drawn += np.sign(drawn)  # None of these columns may count for nothing.
+    shares[counted] = drawn / np.linalg.norm(drawn)
+    mix, smallest = part.send(shares), np.finfo(result_dtype(part.dtype)).smallest_normal
     keys = np.empty(len(part))
     for tile in _in_float64(part, np.zeros(part.width)):
         xp, sizes = library(tile.dense), abs(tile.dense)
@@ -146,13 +149,24 @@ def _keys(part: Block) -> Vector:
         terms = xp.log(sizes) + GOLDEN * xp.sign(tile.dense) + 1
         terms[zero] = 0
         keys[tile.rows] = part.fetch(terms @ mix)
+        if part.dtype.kind != "f" and has_wide_integers(part.dtype, part.fetch(sizes.max())):
+            keys[tile.rows] += _low_digits(part.read(tile.rows)) @ shares
     return keys
 
 
+def _low_digits(values: Array) -> Array:
+    """Return, as a fraction, the lowest 32 bits of each integer that float64 would round, and 0 for other cells.
+
+    Such integers are exact, and may differ in nothing that a logarithm shows.
+    """
+    exact = held_as(values, DOUBLE_DOUBLE)
+    return np.where(np.abs(exact.real) >= EXACT_WHOLE, (exact.real % 2**32 + exact.imag) / 2**32, 0)
+
+
 @np.errstate(all="ignore")
-def fold_numbers(part: Block) -> Array:
+def fold_numbers(part: Block, ignored: Sequence[int]) -> Array:
     """Return each row's fold, from the phase of its key. Rounding almost never changes it."""
-    keys = _keys(part)
+    keys = _keys(part, ignored)
     if not np.isfinite(keys).all():
         part.refuse()
     frequencies = _FREQUENCIES[result_dtype(part.dtype)]

@@ -118,3 +118,15 @@ def test_a_saved_sentence_transformer_ends_with_the_estimator(tmp_path):
     assert_allclose(loaded.encode(texts), model.transform(vectors), atol=1e-5)
     assert_array_equal(loaded.encode(texts), encoder.encode(texts))
     assert "isotrope" not in (tmp_path / "modules.json").read_text()
+
+
+def test_recall_reads_the_rows_as_the_model_does():
+    square = DOCUMENTS[:32]
+    turned = iso.PCA(4, feature_axis=0).fit(square.T)
+    assert iso.recall(turned, square.T) == iso.recall(iso.PCA(4).fit(square), square)
+    with pytest.raises(iso.InputError, match="last axis"):
+        iso.as_faiss(turned)
+    gappy = np.insert(DOCUMENTS, 3, np.nan, axis=1)
+    with pytest.warns(iso.IsotropeWarning, match="no values"):
+        fitted = iso.PCA(16, missing="drop").fit(gappy)
+    assert iso.recall(fitted, gappy) == pytest.approx(iso.recall(PCA, DOCUMENTS))

@@ -316,3 +316,13 @@ def test_a_module_needs_the_variables_last():
     with pytest.raises(iso.InputError, match=r"set_params\(feature_axis=-1\)"):
         iso.torch.as_module(fitted)
     assert_allclose(iso.torch.as_module(fitted.set_params(feature_axis=-1))(cube), fitted.transform(cube))
+
+
+@pytest.mark.parametrize("table", ["pandas", "polars"])
+def test_scores_that_are_no_table_are_not_made_one(table):
+    cube, square = ROWS[:36].reshape(6, 6, 6), ROWS[:6]
+    for axis, rows in [(-1, cube), (0, square), (None, iter([ROWS, ROWS]))]:
+        fitted = iso.PCA(feature_axis=axis).fit(square).set_output(transform=table)
+        with pytest.raises(iso.InputError, match=r'set_output\(transform="default"\)'):
+            fitted.transform(rows)
+    assert list(iso.PCA(2, feature_axis=-1).set_output(transform=table).fit_transform(ROWS).columns) == ["PC1", "PC2"]

@@ -10,8 +10,9 @@ from isotrope.core.arrays import Array
 from isotrope.core.errors import InputError, import_extra, is_number, whole_number
 from isotrope.core.schema import Schema
 from isotrope.inputs import source_of
-from isotrope.methods.portable import linear_layer, model_of
+from isotrope.methods.portable import exported_model, linear_layer, model_of
 from isotrope.methods.search import BITS, Search
+from isotrope.sources.source import Prepared
 
 if TYPE_CHECKING:
     from faiss import LinearTransform
@@ -40,7 +41,7 @@ def recall(
     Parameters
     ----------
     model : fitted estimator or None
-        What the vectors are put through. None leaves them as they are, to measure ``bits`` alone.
+        What the vectors are put through, with its ``feature_axis``. None measures ``bits`` alone.
     documents : rows of shape (n, d), of any kind that `PCA.fit` takes
     queries : rows of shape (m, d), optional
         By default up to 1,000 of the documents, each of which looks for the others.
@@ -67,24 +68,28 @@ def recall(
         raise InputError(f"bits must be one of {', '.join(map(str, BITS))}; got {bits!r}.")
     if relevant is not None and queries is None:
         raise InputError("relevant names a document for each query, so pass the queries too.")
-    stored, schema = _vectors(documents, "documents")
+    stored, schema = _vectors(documents, "documents", model)
     neighbors = whole_number("neighbors", neighbors, 1, len(stored) - (queries is None))
     if queries is None:
         own = np.random.default_rng(0).permutation(len(stored))[:_SAMPLED_QUERIES]
         asked = stored[own]
     else:
-        own, (asked, theirs) = None, _vectors(queries, "queries")
+        own, (asked, theirs) = None, _vectors(queries, "queries", model)
         schema.check(theirs, "the search")
     wanted = Search.of(asked, stored, own) if relevant is None else _answers(relevant, len(asked), len(stored))
     if model is not None:
         fitted = model_of(model)
-        fitted.schema.check(schema, type(model).__name__)
         asked, stored = fitted.transform(source_of(asked)), fitted.transform(source_of(stored))
     return Search.of(asked, stored, own, bits).recall(wanted, neighbors)
 
 
-def _vectors(rows: object, name: str) -> tuple[Array, Schema]:
-    source = source_of(rows)
+def _vectors(rows: object, name: str, model: Estimator | None) -> tuple[Array, Schema]:
+    """Read rows as the model does: along its feature axis, and with zero in the columns that it left out."""
+    source = source_of(rows, feature_axis=getattr(model, "feature_axis", None))
+    if model is not None:
+        fitted = model_of(model)
+        fitted.schema.check(source.schema, type(model).__name__)
+        source = Prepared(source, fitted.missing_values.zeroed, source.schema) if fitted.schema.empty else source
     vectors = source.whole().read() if source.n_rows != 0 else np.empty((0, 1))
     if not len(vectors):
         raise InputError(f"There are no {name}.")
@@ -123,7 +128,7 @@ def as_faiss(model: Estimator) -> LinearTransform:
     >>> index.search(np.float32([[4, 3]]), 1)[1]
     array([[2]])
     """
-    weight, bias = linear_layer(model_of(model))
+    weight, bias = linear_layer(exported_model(model))
     faiss = import_extra("faiss", "faiss")
     transform = faiss.LinearTransform(weight.shape[1], len(weight), True)
     faiss.copy_array_to_vector(weight.ravel(), transform.A)
@@ -151,7 +156,7 @@ def as_sentence_module(model: Estimator) -> Module:
     >>> iso.as_sentence_module(iso.PCA(1).fit(X)).linear
     Linear(in_features=2, out_features=1, bias=True)
     """
-    weight, bias = linear_layer(model_of(model))
+    weight, bias = linear_layer(exported_model(model))
     modules: Any = import_extra("sentence_transformers.base.modules", "sentence-transformers")
     import torch
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import wraps
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from isotrope.compute.threads import job
 from isotrope.core.arrays import Array, Matrix, OwnKind, Vector
-from isotrope.core.errors import InputError, seed_of
+from isotrope.core.errors import InputError, option, seed_of
 from isotrope.core.schema import Schema
 from isotrope.core.summary import Summary
 from isotrope.estimators.keywords import refuse_sklearn_keywords
@@ -114,6 +115,22 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
     def _scores_at_once(self, model: Model[Any], X: Any) -> Any:
         return apply_at_once(model.result.projection.forward, X) if self.feature_axis is None else None
 
+    def _scores(self, model: Model[Any], source: Source) -> Any:
+        """Return a source's scores, unless ``set_output`` is about to make a table of what is not one."""
+        scores = model.transform(source, type(self).__name__)
+        table = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+        if table == "default":
+            return scores
+        if isinstance(scores, Iterator):
+            reason = "an iterator's scores come a block at a time"
+        elif scores.ndim != 2 or (source.axes.feature_axis == 0 if source.axes else self.feature_axis in (0, -2)):
+            reason = f"with {option('feature_axis', self.feature_axis)} the scores keep the input's axes"
+        else:
+            return scores
+        raise InputError(
+            f'A {table} table has a column for each score, but {reason}. Call set_output(transform="default").'
+        )
+
     def _fitted_state(self) -> Model[Any] | Batches:
         try:
             return self._state
@@ -191,7 +208,7 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
         """
         model = self.model_
         scores = self._scores_at_once(model, X)
-        return model.transform(self._source(X), type(self).__name__) if scores is None else scores
+        return self._scores(model, self._source(X)) if scores is None else scores
 
     @overload
     def fit_transform(self, X: OwnKind, y: Any = None, sample_weight: Any = None) -> Any: ...
@@ -224,7 +241,7 @@ class Estimator(TransformerMixin, BaseEstimator, _InputOptions):
             model = Model.fit(self._method(), source, self.missing)
             source.weights = None
             scores = self._scores_at_once(model, X)
-            scores = model.transform(source) if scores is None else scores
+            scores = self._scores(model, source) if scores is None else scores
         self._state = model
         return scores
 

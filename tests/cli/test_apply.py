@@ -207,3 +207,4 @@ def test_new_rows_are_judged_beside_their_scores(scores):
     assert_allclose(written.iloc[3:, :3].abs(), np.abs(scores[3:]), atol=1e-9)
     run("whiten train.csv --save zca.npz")
     run("apply zca.npz new.csv --outliers -o -", fails="--outliers needs a PCA")
+    run("apply pca.npz new.csv --outliers -o out.parquet --vector-column v", fails="into the vectors")

@@ -45,6 +45,8 @@ _OUTLIER_COLUMNS = ("T2", "Q", "by_T2", "by_Q", "flagged")
 def apply(**given: Any) -> None:
     """Put rows through a saved model. Its columns are found by name."""
     check_outputs(given, given["output"])
+    if given["outliers"] and given["vector_column"] is not None:
+        raise InputError("--vector-column would put T2, Q and the flags of --outliers into the vectors. Give only one.")
     inverse = given["inverse"]
     model, given["usual_id"] = read_fitted(given["model"])
     given["time_axis"] = isinstance(model.result, ICAResult)

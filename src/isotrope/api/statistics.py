@@ -19,7 +19,7 @@ from isotrope.methods.imputation import complete_moments, without_missing
 from isotrope.passes.moments import at_once, moments_of
 from isotrope.passes.products import is_few
 from isotrope.sources.array import SideBySide, explained, readable, real_array
-from isotrope.sources.integers import common_dtype, passes_float64
+from isotrope.sources.integers import common_dtype, exceeds_float64
 from isotrope.sources.sliced import Sliced
 from isotrope.sources.source import InMemory, Source
 
@@ -252,5 +252,5 @@ def _pair(x: Any, y: Any) -> Source:
     if np.squeeze(x).shape != np.squeeze(y).shape:
         raise InputError(f"x and y must have the same shape; got {x.shape} and {y.shape}.")
     vectors = [readable(values.reshape(-1)) for values in (x, y)]
-    wide = any(passes_float64(values.reshape(-1), values.dtype) for values in (x, y))
+    wide = any(exceeds_float64(values.reshape(-1), values.dtype) for values in (x, y))
     return InMemory.of(SideBySide(vectors, common_dtype([vector.dtype for vector in vectors], wide)))

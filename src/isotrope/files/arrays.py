@@ -83,33 +83,39 @@ class ArrayReader:
         self.array = array
         known = {folded(text): text for text in array.annotations if text not in (array.header or ())}
         wanted = {"id": options.id or array.id, "label": options.label or array.label}
-        # An annotation that is not one of the columns takes no part in choosing them.
-        apart: dict[str, Any] = {role: known.get(folded(text)) for role, text in wanted.items() if text}
-        among: dict[str, Any] = {role: None if apart.get(role) else text for role, text in wanted.items()}
-        for text in filter(None, among.values()):
+        # The ID and the label each come from an annotation beside the array, or from one of its columns.
+        # Only the second kind takes part in choosing the columns.
+        from_annotations: dict[str, Any] = {role: known.get(folded(text)) for role, text in wanted.items() if text}
+        from_columns: dict[str, Any] = {
+            role: None if from_annotations.get(role) else text for role, text in wanted.items()
+        }
+        for text in filter(None, from_columns.values()):
             if known and not text.isdecimal() and folded(text) not in map(folded, array.header or ()):
                 raise InputError(
                     f'{name} has no column "{text}". Beside its rows it has {listed(list(known.values()))}.'
                 )
 
         def names_rows(at: int) -> bool:
+            """Say whether a column differs in every row."""
             return bool(array.header and len(set(array.annotations[array.header[at]]())) == array.shape[0])
 
-        chosen = select(name, array.header, width, replace(options, **among), array.why_not, names_rows)
-        if array.why_not and (worded := [chosen.name(at) for at in chosen.values if array.why_not(at) == TEXT]):
-            raise InputError(f"{name} has {TEXT} in {listed(worded)}, not numbers.")
+        chosen = select(name, array.header, width, replace(options, **from_columns), array.why_not, names_rows)
+        if array.why_not and (text_columns := [chosen.name(at) for at in chosen.values if array.why_not(at) == TEXT]):
+            raise InputError(f"{name} has {TEXT} in {listed(text_columns)}, not numbers.")
         self.selection = chosen = replace(
-            chosen, id_name=apart.get("id") or chosen.id_name, label_name=apart.get("label") or chosen.label_name
+            chosen,
+            id_name=from_annotations.get("id") or chosen.id_name,
+            label_name=from_annotations.get("label") or chosen.label_name,
         )
         self._texts = [
             array.annotations[text]() if text and text in array.annotations else None
             for text in (chosen.id_name, chosen.label_name)
         ]
-        self._all = len(chosen.values) == width and chosen.values in (range(width), list(range(width)))
+        self._takes_every_column = len(chosen.values) == width and chosen.values in (range(width), list(range(width)))
         self.dtype = array.dtype.newbyteorder("=")
         self.estimated_rows = array.shape[0]
         self.n_rows: int | None = array.shape[0]
-        self.image_shape = array.shape[1:] if len(array.shape) > 2 and self._all else None
+        self.image_shape = array.shape[1:] if len(array.shape) > 2 and self._takes_every_column else None
         self.full_scale = array.full_scale or (255.0 if self.image_shape and self.dtype == np.uint8 else None)
         self.notes = Notes(*array.notes)
 
@@ -125,9 +131,11 @@ class ArrayReader:
                 )
                 block = Block(values, range(rows.start + 1, rows.stop + 1), ids, labels, file.name)
                 if isinstance(values, SparseRows):
-                    yield sparse_block(block, values.stored() if self._all else values.stored()[:, chosen.values])
+                    yield sparse_block(
+                        block, values.stored() if self._takes_every_column else values.stored()[:, chosen.values]
+                    )
                 else:
-                    values = values if self._all else values[:, chosen.values]
+                    values = values if self._takes_every_column else values[:, chosen.values]
                     yield replace(block, values=values.astype(self.dtype, copy=False))
 
 

@@ -23,7 +23,7 @@ class Format(NamedTuple):
     opener: str
     """The module, which is imported only when it is needed, and its function of a file and the options."""
     option: str | None = None
-    """What chooses a part of such a file."""
+    """The reading option that chooses a part of such a file, such as "sheet"."""
     gzip: bool = False
     """Whether it can be read from inside a gzip file."""
 

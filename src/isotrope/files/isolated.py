@@ -17,15 +17,18 @@ from isotrope.files.stored import Stored, damaged
 Parsed = TypeVar("Parsed")
 
 # Room for the interpreter and its libraries, and for what each byte of a file can unpack to as Python objects.
-_BASE_BYTES, _BYTES_A_BYTE = 512 * 2**20, 10_000
-# A parser is taken to be stuck after so many seconds of work, and one more for each so many bytes.
-_BASE_SECONDS, _BYTES_A_SECOND = 30, 100_000
+_BASE_BYTES, _MEMORY_PER_FILE_BYTE = 512 * 2**20, 10_000
+# A parser is taken to be stuck after this much processor time, plus what the file would take at this slow rate.
+_BASE_SECONDS, _FILE_BYTES_PER_SECOND = 30, 100_000
 
 
 def parse_isolated(file: Stored, kind: str, parse: Callable[[str, str], Parsed]) -> Parsed:
-    """Return ``parse(path, name)``, which must be a module's own function. ``kind`` names the format in an error."""
-    memory = _BASE_BYTES + min(_BYTES_A_BYTE * file.size, 3 * MAX_HELD_BYTES)
-    task = pickle.dumps((parse, str(file.path), file.name, memory, _BASE_SECONDS + file.size // _BYTES_A_SECOND))
+    """Return ``parse(path, name)``, run in a child process.
+
+    ``parse`` is pickled, so it must be a top-level function. ``kind`` names the format in an error.
+    """
+    memory = _BASE_BYTES + min(_MEMORY_PER_FILE_BYTE * file.size, 3 * MAX_HELD_BYTES)
+    task = pickle.dumps((parse, str(file.path), file.name, memory, _BASE_SECONDS + file.size // _FILE_BYTES_PER_SECOND))
     # BLAS sets memory aside for each thread, which would count against the cap.
     settings = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
     pipe, command = subprocess.PIPE, [sys.executable, "-P", "-m", __name__]

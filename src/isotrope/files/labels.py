@@ -27,7 +27,7 @@ from isotrope.files.tables.dialect import open_quote, split_rows
 
 # Cells that are held as Python strings take about this many times the room of their text.
 _TEXT_GROWTH = 8
-# So many of a file's last lines show whether it has columns.
+# Whether a file has several columns is judged from this many of its last lines.
 _TRIAL_LINES = 50
 
 
@@ -164,7 +164,7 @@ def _text_rows(file: Stored, options: ReadOptions) -> list[list[str]]:
     check_decoded(file.name, [text])
     lines = re.split(r"\r\n?|\n", text.removesuffix("\n").removesuffix("\r"))
     trial = "\n".join([line for line in lines if line.strip()][-_TRIAL_LINES:])
-    # Labels have spaces of their own, so those part columns only where one is asked for by name.
+    # A label may hold spaces, so a space separates columns only if a column is asked for by name.
     for mark in "\t,;|" + " " * (options.label is not None):
         with suppress(InputError):
             widths = [len(cells) for _, cells in split_rows(file.name, trial, mark)[0]]

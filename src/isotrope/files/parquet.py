@@ -33,13 +33,13 @@ from isotrope.files.stored import Stored, damaged
 from isotrope.sources.block import Block
 from isotrope.sources.vectors import (
     Vectors,
-    ambiguity,
+    describe_ambiguity,
     dtype_of,
     first_length,
     has_nulls,
     is_number,
-    is_odd,
     is_vector,
+    needs_cast,
     value_type,
 )
 
@@ -129,7 +129,7 @@ class ParquetReader:
         if self._listed:
             kinds, width = [value_type(kinds[0])], self._list_width(kinds[0])
             self.selection = replace(self._chosen, header=None, width=width, values=range(width))
-        self._needs_cast = any(map(is_odd, set(kinds)))
+        self._needs_cast = any(map(needs_cast, set(kinds)))
         self.dtype: DType = np.result_type(*map(dtype_of, set(kinds)))
         if self.dtype.kind != "f" and self._has_nulls():
             self.dtype = FLOAT64
@@ -142,7 +142,7 @@ class ParquetReader:
         if len(lists) > 1 or numbers:
             others = f", or choose among the others with {option('columns')}" * bool(numbers)
             raise InputError(
-                f"{self._file.name} {ambiguity(lists, numbers)} Pass {option('column', lists[0])}{others}."
+                f"{self._file.name} {describe_ambiguity(lists, numbers)} Pass {option('column', lists[0])}{others}."
             )
         return lists[0]
 
@@ -206,7 +206,7 @@ class ParquetReader:
 
     def _matrix(self, table: pa.Table) -> Array:
         if self._needs_cast:
-            columns = [column.cast(pa.float64()) if is_odd(column.type) else column for column in table.columns]
+            columns = [column.cast(pa.float64()) if needs_cast(column.type) else column for column in table.columns]
             table = pa.Table.from_arrays(columns, table.column_names)
         return matrix(table, self.dtype)
 

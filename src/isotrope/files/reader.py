@@ -85,9 +85,9 @@ def check_columns(name: str, count: int, limit: int) -> None:
 
 
 def huge_columns(values: Array) -> list[int]:
-    """Return the columns of float64 that start where it skips whole numbers.
+    """Return the columns whose values start past 2 ** 53, where float64 skips whole numbers.
 
-    One that starts lower has a spread that hides the loss.
+    A column that starts lower and then passes it has a spread that dwarfs the rounding.
     """
     unsure = np.flatnonzero(~(np.abs(values[:1]) < EXACT_WHOLE))
     huge: list[int] = unsure[(np.abs(values[:, unsure]) >= EXACT_WHOLE).any(axis=0)].tolist()

@@ -43,7 +43,7 @@ _REFUSE_MISSING = MissingValues()
 Found = TypeVar("Found")
 
 
-class WithGaps(Prepared):
+class WithEmptyCells(Prepared):
     """Rows that keep their empty cells, with the mean of each column's other cells."""
 
     def __init__(self, inner: Source, mean: Vector) -> None:
@@ -62,12 +62,12 @@ def without_missing(source: Source, policy: str, pairwise: bool = False) -> tupl
             raise InputError(
                 f"{option('missing', policy)} has to read the rows more than once. Use {option('missing', 'drop')}."
             )
-        seen = _Seen.in_source(source)
+        seen = _ObservedCells.in_source(source)
         if seen.empty:
             raise InputError("No row has a value to estimate the empty cells from (n_samples=0).")
         missing_values = MissingValues(policy, seen.mean, None, seen.rows, seen.cells)
     if policy == PAIRWISE:
-        return WithGaps(source, seen.mean), missing_values
+        return WithEmptyCells(source, seen.mean), missing_values
     if policy == "em":
         wide = seen.height < schema.width
         missing_values, hidden, variances = (
@@ -86,8 +86,8 @@ def on_complete_rows(
 ) -> tuple[Found, MissingValues]:
     """Run a job on the rows as the policy leaves them.
 
-    Columns are looked into only if that leaves it no rows. Those with no value at all are then left out, or else the
-    emptiest are named.
+    If that leaves too few rows, columns with no values are left out and the job is run again. If there are no such
+    columns, the error names the emptiest.
     """
     try:
         complete, missing_values = without_missing(source, policy, pairwise)
@@ -95,10 +95,10 @@ def on_complete_rows(
     except InputError as error:
         if policy == "error" or not source.rereadable or "n_samples=" not in str(error):
             raise
-        seen = _Seen.in_source(source)
+        seen = _ObservedCells.in_source(source)
         if not 0 < len(seen.empty) < source.schema.width:
             if policy == "drop":
-                _blame_emptiest(source, seen)
+                _name_emptiest_columns(source, seen)
             raise
     schema = replace(source.schema, empty=seen.empty)
     zeroed = Prepared(source, MissingValues(empty=seen.empty).zeroed, schema)
@@ -129,7 +129,7 @@ def complete_moments(
     return moments, missing_values
 
 
-def _blame_emptiest(source: Source, seen: _Seen) -> None:
+def _name_emptiest_columns(source: Source, seen: _ObservedCells) -> None:
     if seen.complete > 1 or not seen.rows:
         return
     shares = seen.share_empty
@@ -142,7 +142,7 @@ def _blame_emptiest(source: Source, seen: _Seen) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Seen:
+class _ObservedCells:
     """Each column's weight of cells that are not empty, and their mean.
 
     ``cells`` counts the empty cells, and ``rows`` the rows that have any. ``height`` counts the rows of non-zero
@@ -166,11 +166,11 @@ class _Seen:
         return tuple(np.flatnonzero(self.weight == 0).tolist())
 
     @classmethod
-    def in_source(cls, source: Source) -> _Seen:
+    def in_source(cls, source: Source) -> _ObservedCells:
         return Prepared(source, lambda block: block).reduce(cls.of)
 
     @classmethod
-    def of(cls, block: Block) -> _Seen:
+    def of(cls, block: Block) -> _ObservedCells:
         block.check_finite(missing_allowed=True)
         empty = np.isnan(block.values)
         weights = _weights(block)
@@ -184,21 +184,23 @@ class _Seen:
         )
         return cls(weight, mean.astype(FLOAT64), rows, cells, height, complete, block.count)
 
-    def __add__(self, other: _Seen) -> _Seen:
+    def __add__(self, other: _ObservedCells) -> _ObservedCells:
         weight = self.weight + other.weight
         mean = self.mean + (other.mean - self.mean) * (other.weight / np.where(weight > 0, weight, 1))
         rows, cells = self.rows + other.rows, self.cells + other.cells
         height, complete = self.height + other.height, self.complete + other.complete
-        return _Seen(weight, mean, rows, cells, height, complete, self.count + other.count)
+        return _ObservedCells(weight, mean, rows, cells, height, complete, self.count + other.count)
 
 
 @dataclass(frozen=True, eq=False)
-class _Expected:
+class _EStep:
+    """The moments of the filled rows, and the ``hidden`` scatter: the filled cells' conditional covariances, summed."""
+
     moments: Moments
     hidden: Matrix
 
     @classmethod
-    def of(cls, mean: Vector, precision: Matrix | None, block: Block) -> _Expected:
+    def of(cls, mean: Vector, precision: Matrix | None, block: Block) -> _EStep:
         """Take EM's expectation step. The moments are those of the rows less ``mean``."""
         empty, hidden = np.isnan(block.values), None
         deviations = np.where(empty, 0.0, subtract_exactly(block.values, mean)).astype(FLOAT64, copy=False)
@@ -207,15 +209,15 @@ class _Expected:
         moments = block_moments(block.holding(deviations))
         return cls(moments, np.zeros_like(moments.scatter) if hidden is None else hidden)
 
-    def __add__(self, other: _Expected) -> _Expected:
-        return _Expected(self.moments + other.moments, self.hidden + other.hidden)
+    def __add__(self, other: _EStep) -> _EStep:
+        return _EStep(self.moments + other.moments, self.hidden + other.hidden)
 
 
 def _weights(block: Block) -> Vector:
     return np.ones(len(block)) if block.weights is None else block.weights
 
 
-def _ridge(residuals: Vector, seen: _Seen) -> Vector:
+def _ridge(residuals: Vector, seen: _ObservedCells) -> Vector:
     """Return what is added to the diagonal of the correlations, so that EM does not overfit few rows.
 
     ``residuals`` are the shares of the columns' variances that the other columns fail to predict, by
@@ -235,7 +237,7 @@ def _warn_unconverged() -> None:
     warnings.warn(f"EM had not settled after {_MAX_EM_PASSES} passes: too many cells are empty.", IsotropeWarning, 3)
 
 
-def _em(source: Source, missing_values: MissingValues, seen: _Seen) -> tuple[MissingValues, Matrix, Vector]:
+def _em(source: Source, missing_values: MissingValues, seen: _ObservedCells) -> tuple[MissingValues, Matrix, Vector]:
     """Fit a Gaussian to the observed cells. Return it, the filled cells' conditional scatter, and its variances."""
     width, mean, precision = source.schema.width, np.asarray(missing_values.mean), None
     require_room(8 * width**2, f"EM on {width:,} columns", f"Use {option('missing', 'mean')}.")
@@ -243,7 +245,7 @@ def _em(source: Source, missing_values: MissingValues, seen: _Seen) -> tuple[Mis
     # Where there are enough complete rows, they show any exact dependence at once, and need no ridge.
     start = Prepared(source, MissingValues("drop").impute) if seen.complete > width + 1 else parts
     for step in range(_MAX_EM_PASSES):
-        expected = (parts if step else start).reduce(partial(_Expected.of, mean, precision), width**2)
+        expected = (parts if step else start).reduce(partial(_EStep.of, mean, precision), width**2)
         moments = expected.moments
         varying, height = moments.sum_of_squares > 0, max(moments.count, moments.centre.rows)
         # A constant column stays constant: it is filled with its value, and says nothing about the others.
@@ -271,7 +273,7 @@ def _em(source: Source, missing_values: MissingValues, seen: _Seen) -> tuple[Mis
 
 
 def _em_of_wide_rows(
-    source: Source, missing_values: MissingValues, seen: _Seen
+    source: Source, missing_values: MissingValues, seen: _ObservedCells
 ) -> tuple[MissingValues, Vector, Vector]:
     """Do as `_em` does with n x n matrices, keeping only the diagonal of the hidden scatter.
 

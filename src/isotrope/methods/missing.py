@@ -15,7 +15,7 @@ from isotrope.sources.integers import subtract_exactly
 from isotrope.sources.source import RowFunction
 
 POLICIES = ("error", "drop", "mean", "em")
-# Factor analysis alone can fit rows that keep their gaps. It then scores rows as "mean" does.
+# Factor analysis alone can fit rows that keep their empty cells. It then scores rows as "mean" does.
 PAIRWISE = "pairwise"
 
 

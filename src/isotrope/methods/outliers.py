@@ -20,7 +20,7 @@ _DRAWS = 4000
 # The unkept eigenvalues are drawn in this many groups, which are smallest next to the kept ones.
 _LEVELS = 64
 # A component this many times stronger than what is left out leaks into Q as an infinitely strong one would.
-_STRONG = 100.0
+_STRONG_RATIO = 100.0
 # The trapezoidal rule in log y errs by exp(-pi^2 / step), which is 1e-6 here, over this range of y.
 _STEP, _LOWEST, _HIGHEST = 0.7, 1e-5, 1e9
 # Less skewness than this would ask for a chi-square of endless degrees of freedom.
@@ -133,7 +133,7 @@ def _simulate_q(components: PCAResult) -> tuple[Vector, Vector]:
         components, max(min(dof, int(np.count_nonzero(spectrum.standardization.sum_of_squares)) - len(kept)), 1)
     )
     unit = max(unkept[0], 1 / dof)
-    eigenvalues = np.append(unkept, np.minimum(kept, _STRONG * unit))
+    eigenvalues = np.append(unkept, np.minimum(kept, _STRONG_RATIO * unit))
     dofs = np.r_[copies, np.ones(len(kept)), max(dof - copies.sum(), 0)]
     draws = rng.gamma(dofs / 2, size=(_DRAWS, len(dofs)))
     squares = eigenvalues * draws[:, :-1] / draws.sum(axis=1, keepdims=True)
@@ -151,7 +151,7 @@ def _simulate_q(components: PCAResult) -> tuple[Vector, Vector]:
 
 
 def _unkept_levels(components: PCAResult, count: float) -> tuple[Vector, Vector]:
-    """Stand a few falling values, with how many there are of each, in for the unkept eigenvalues' shares."""
+    """Approximate the unkept eigenvalues' shares by a few falling values. Return those, and how many of each."""
     spectrum = components.spectrum
     last = spectrum.values[~spectrum.null][-1] ** 2 / spectrum.residual.sum_of_squares
     if spectrum.residual.concentration:

@@ -23,22 +23,24 @@ from isotrope.sources.source import InMemory, Source
 if TYPE_CHECKING:
     from isotrope.methods.pca import PCAResult
 
-# The share of the rows in the core. It is under three quarters so that, with a quarter bad, there is room to spare.
-_CORE = 0.7
+# The core is the paper's h-subset: this share of the rows, taken to be clean. It is under three quarters so that, with
+# a quarter of the rows bad, there is room to spare.
+_CORE_SHARE = 0.7
 # As in the paper: the directions that are searched, and the share of regular rows that each cutoff lets through.
 _DIRECTIONS, _QUANTILE = 250, 0.975
 # A row that is set aside comes back if it is within the control limits at this rate. So clean rows lose only a few in
 # a thousand, and their variances need no correction.
 _READMITTED_ALPHA = 0.001
-# The limits widen as rows come back. That goes on for at most so many rounds, or until one adds only this share.
-_READMISSIONS, _FEW = 5, 0.1
+# The limits widen as rows come back. That goes on for at most this many rounds, or until one adds only this share.
+_MOST_READMISSIONS, _LEAST_GROWTH = 5, 0.1
 # The core needs this many rows for each dimension of its covariance. Further dimensions are judged together, by Q.
-_ROWS_A_DIMENSION, _MOST_DIMENSIONS = 4, 50
+_ROWS_PER_DIMENSION, _MOST_DIMENSIONS = 4, 50
 # Outliers that got into the core add a direction of their own, which may fall just short of the kept components.
 _SPARE_DIMENSIONS = 2
 # Where a rule will choose the count from the regular rows, they are found at this share of the core's variance.
 SCREENING_SHARE = Truncation(share=0.9)
-# Enough starts that a cluster which could mislead the core holds one, and enough steps for that one to settle.
+# The search for skewed directions starts from this many random rows, so that one is likely to lie in any cluster large
+# enough to mislead the core, and takes this many steps.
 _SKEWNESS_STARTS, _SKEWNESS_STEPS = 32, 10
 # Lets the covariance of whitened scores be inverted when the core lies in a hyperplane.
 _RIDGE = 1e-10
@@ -56,7 +58,7 @@ def regular_rows(source: Source, request: Request, fit: Callable[[Source, int], 
     request.truncation.check(len(block), block.width)
     block.check_finite(whole=True)
     values = block.read()
-    regular = _Search(_standardised(values, request.scale), fit).regular(request)
+    regular = _ROBPCA(_standardised(values, request.scale), fit).regular(request)
     kept = InMemory(replace(block.holding(values[regular], regular), job_rows=int(regular.sum())), source.schema)
     return kept, len(block) - len(kept.block)
 
@@ -73,7 +75,7 @@ def _standardised(values: Array, scale: bool) -> Matrix:
 
 
 @dataclass(frozen=True, eq=False)
-class _Search:
+class _ROBPCA:
     rows: Matrix
     fit: Callable[[Source, int], PCAResult]
 
@@ -86,8 +88,8 @@ class _Search:
         from scipy.special import ndtri
 
         rng, size = np.random.default_rng(request.seed), _core_size(len(self.rows))
-        core = _least(_outlyingness(self.rows, _through_pairs(self.rows, rng), size), size)
-        most = min(max(size // _ROWS_A_DIMENSION, 1), _MOST_DIMENSIONS, self.rows.shape[1])
+        core = _mark_smallest(_outlyingness(self.rows, _directions_through_pairs(self.rows, rng), size), size)
+        most = min(max(size // _ROWS_PER_DIMENSION, 1), _MOST_DIMENSIONS, self.rows.shape[1])
         found = self._fitted(core, min(request.truncation.count or most, most))
         count = len(found.spectrum.values)
         if request.truncation.share:
@@ -97,14 +99,14 @@ class _Search:
         # The rows near the core's subspace fit it again. The cube root of Q is nearly Gaussian (Wilson and Hilferty).
         q = self._distances(found)[:, 1]
         mean, std = _univariate_mcd(np.cbrt(q)[None], size)
-        near = _least(q, size) | (q <= max((mean[0] + std[0] * ndtri(_QUANTILE)) ** 3, found.gaussian.rounding))
+        near = _mark_smallest(q, size) | (q <= max((mean[0] + std[0] * ndtri(_QUANTILE)) ** 3, found.gaussian.rounding))
         found = self._fitted(near, min(count + _SPARE_DIMENSIONS, most))
 
         # Within the subspace, a second core tells which of them lie too far out.
         if len(found.gaussian.variances):
             scores = (self.rows - found.centre.mean) @ (found.gaussian.axes.T / np.sqrt(found.gaussian.variances))
-            directions = np.vstack([_through_pairs(scores, rng), _most_skewed(scores[near], rng)])
-            near &= _within_cutoff(scores, _least(_outlyingness(scores, directions, size), size))
+            directions = np.vstack([_directions_through_pairs(scores, rng), _most_skewed(scores[near], rng)])
+            near &= _within_cutoff(scores, _mark_smallest(_outlyingness(scores, directions, size), size))
         return self._readmitted(near if near.sum() > size / 2 else core, count)
 
     def _fitted(self, chosen: Array, count: int) -> PCAResult:
@@ -115,11 +117,11 @@ class _Search:
 
         The cutoffs above trim clean rows too, and on wide data nearly all that the core's axes were not fitted to.
         """
-        for _ in range(_READMISSIONS):
+        for _ in range(_MOST_READMISSIONS):
             found = self._fitted(regular, count)
             back = ~regular & ~Outliers.of(found, self._distances(found), _READMITTED_ALPHA, training=False).flagged
             regular = regular | back
-            if back.sum() <= _FEW * regular.sum():
+            if back.sum() <= _LEAST_GROWTH * regular.sum():
                 break
         return regular
 
@@ -127,15 +129,15 @@ class _Search:
         return self.source.map(found.gaussian.distances, 2, FLOAT64)
 
 
-def _least(values: Vector, size: int) -> Array:
-    """Mark so many of the least values."""
+def _mark_smallest(values: Vector, size: int) -> Array:
+    """Return a mask of the ``size`` smallest values."""
     marks = np.zeros(len(values), bool)
     marks[np.argsort(values, kind="stable")[:size]] = True
     return marks
 
 
 def _core_size(n: int) -> int:
-    return math.ceil(_CORE * n)
+    return math.ceil(_CORE_SHARE * n)
 
 
 def _trimmed_variance(share: float, dimensions: int) -> float:
@@ -146,7 +148,7 @@ def _trimmed_variance(share: float, dimensions: int) -> float:
 
 
 def _univariate_mcd(series: Matrix, size: int) -> tuple[Vector, Vector]:
-    """Return the mean and standard deviation of each row of numbers, from its tightest run of so many."""
+    """Return the mean and standard deviation of each row of numbers, from its ``size`` closest values."""
     n, ordered = series.shape[1], np.array(series, order="C")
     ordered.sort(axis=1)
     # Every run holds the median. Summing outwards from it keeps an enormous outlier out of the other runs' sums.
@@ -166,7 +168,7 @@ def _univariate_mcd(series: Matrix, size: int) -> tuple[Vector, Vector]:
     return median + means[best], np.sqrt(np.maximum(variances[best], 0) / _trimmed_variance(size / n, 1))
 
 
-def _through_pairs(rows: Matrix, rng: np.random.Generator) -> Matrix:
+def _directions_through_pairs(rows: Matrix, rng: np.random.Generator) -> Matrix:
     first = rng.integers(len(rows), size=_DIRECTIONS)
     return rows[first] - rows[(first + rng.integers(1, len(rows), _DIRECTIONS)) % len(rows)]
 
@@ -184,7 +186,7 @@ def _most_skewed(whitened: Matrix, rng: np.random.Generator) -> Matrix:
 
 
 def _outlyingness(rows: Matrix, directions: Matrix, size: int) -> Vector:
-    """Return the most standard deviations of a core by which each row lies out, along any direction (Stahel-Donoho)."""
+    """Return each row's Stahel-Donoho outlyingness: its largest robust z-score along any of the directions."""
     directions = directions * reciprocal(np.abs(directions).max(axis=1))[:, None]
     positions = times(directions, rows.T)
 

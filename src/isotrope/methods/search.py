@@ -17,7 +17,10 @@ _PAIRS = 2**22
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """Vectors whose dot products rank the documents. ``own`` is the document that each query is, and must not find."""
+    """Vectors whose dot products rank the documents.
+
+    Where the queries are themselves documents, ``own`` has the index of each, so that no query finds itself.
+    """
 
     queries: Matrix
     documents: Matrix
@@ -25,7 +28,7 @@ class Search:
 
     @classmethod
     def of(cls, queries: Array, documents: Array, own: Array | None, bits: int = 32) -> Search:
-        return cls(_stored(queries, 1 if bits == 1 else 32), _stored(documents, bits), own)
+        return cls(_quantised(queries, 1 if bits == 1 else 32), _quantised(documents, bits), own)
 
     def margins(self, batch: slice, neighbors: int) -> Matrix:
         """Return how far each document scores above each query's last neighbour: exactly 0 where they are tied."""
@@ -39,7 +42,7 @@ class Search:
 
     @job
     def recall(self, wanted: Search | Array, neighbors: int) -> float:
-        """Return the share that is found of another search's neighbours, or of one given document for each query."""
+        """Return the share of the ``wanted`` documents found: another search's neighbours, or one for each query."""
         step, hits = max(1, _PAIRS // len(self.documents)), 0.0
         for start in range(0, len(self.queries), step):
             batch = slice(start, start + step)
@@ -55,8 +58,8 @@ class Search:
         return float(hits / len(self.queries) / (neighbors if isinstance(wanted, Search) else 1))
 
 
-def _stored(vectors: Array, bits: int) -> Matrix:
-    """Return vectors at unit length as they would be read back from so many bits a number."""
+def _quantised(vectors: Array, bits: int) -> Matrix:
+    """Return vectors at unit length as they would be read back after storage in ``bits`` bits a number."""
     if bits == 1:
         return np.where(vectors > 0, 1.0, -1.0)  # Their dot products rank as Hamming distances do.
     unit = np.array(vectors, FLOAT64)

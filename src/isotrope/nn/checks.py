@@ -58,9 +58,9 @@ def real_array(name: str, values: Any) -> Array:
 def check_exact(values: Array) -> None:
     if values.dtype.kind == "f" or not values.size:
         return
-    from isotrope.sources.integers import passes_float64
+    from isotrope.sources.integers import exceeds_float64
 
-    if passes_float64(values, values.dtype):
+    if exceeds_float64(values, values.dtype):
         raise InputError("The batch has integers beyond 2**53, which float64 would round. Subtract an origin first.")
 
 

@@ -22,7 +22,7 @@ from isotrope.plot.curves import TRACES, Window
 from isotrope.plot.sample import LabelledRows, Points, Sample, read_rows, smallest
 from isotrope.plot.view import View
 from isotrope.reports import sections
-from isotrope.reports.unusual import Unusual
+from isotrope.reports.outliers import OutlierTracker
 from isotrope.sources.source import InMemory, concatenated
 
 # A cloud of this many points still turns smoothly without a graphics card.
@@ -55,11 +55,11 @@ def write_report(
     model.schema.check(source.schema)
     shape, sample = images.shape_of(image_shape, model.schema, source.schema), Sample(rows, most)
     shown = view.ordered if shape else view.for_scores
-    stand_in = None if view.principal else _stand_in(view.ordered, rows)
-    principal = (stand_in or view).principal
+    auxiliary = None if view.principal else _auxiliary_pca(view.ordered, rows)
+    principal = (auxiliary or view).principal
     advice = sections.advice(view.ordered, principal)
     advised = advice["count"] if advice else 1
-    unusual = Unusual(principal, advised, training or stand_in is not None) if principal else None
+    tracker = OutlierTracker(principal, advised, training or auxiliary is not None) if principal else None
     window = Window() if model.result.kind == "ica" and not shape else None
     compared = _most_varied(view) if model.result.kind == "whitening" else []
     outputs = compared if view.names == model.schema.labels else list(range(min(len(compared), len(view.names))))
@@ -68,16 +68,16 @@ def write_report(
     scored = min(TRACES if window else _SCORES_OFFERED, len(shown.names))
     parts = [(shown.scorer(range(scored)), scored)]
     if compared:
-        parts += [(_picker(model, compared), len(compared)), (view.scorer(outputs), len(outputs))]
-    if unusual:
-        parts.append((unusual.components.gaussian.distances, 2))
+        parts += [(_column_picker(model, compared), len(compared)), (view.scorer(outputs), len(outputs))]
+    if tracker:
+        parts.append((tracker.components.gaussian.distances, 2))
     paths: dict[str, None] = {}
     examples = None
     moments: Moments | None = None
     for block, points in rows.measured(model, *concatenated(*parts), seed):
         complete = sample.add(points)
-        if unusual:
-            unusual.add(points, partial(read_rows, model, block))
+        if tracker:
+            tracker.add(points, partial(read_rows, model, block))
         if window:
             window.add(points)
         if compared and len(complete):
@@ -96,22 +96,22 @@ def write_report(
         tables=[table for table in summary.tables if "loadings" not in table.title.lower()],  # Those are shown apart.
         read=sections.what_was_read(rows, sample, list(paths)),
         advice=advice,
-        cloud=sections.cloud(shown, offered, sample, unusual, name, rows.label_name),
+        cloud=sections.cloud(shown, offered, sample, tracker, name, rows.label_name),
         turned=shown is not view and view.principal is not None,
         traces=window and sections.traces(shown, window.points, scored),
         correlations=moments and sections.correlations(view, moments.correlation(), compared, outputs),
-        scree=sections.scree(view.ordered if view.against_noise else stand_in or view.ordered),
+        scree=sections.scree(view.ordered if view.against_noise else auxiliary or view.ordered),
         loadings=None if shape else sections.loadings(shown),
         gallery=shape and examples and sections.gallery(shown, shape, *examples, name),
-        outliers=unusual and sections.outliers(unusual, view, sample, name, rows.label_name),
-        stand_in=stand_in and principal and principal.options,
+        outliers=tracker and sections.outliers(tracker, view, sample, name, rows.label_name),
+        auxiliary=auxiliary and principal and principal.options,
         made_by=made_by,
     )
     with atomic(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _stand_in(view: View, rows: LabelledRows) -> View | None:
+def _auxiliary_pca(view: View, rows: LabelledRows) -> View | None:
     """Fit as many principal components as there are factors or sources, for the rules and the outliers."""
     if not rows.source.rereadable or rows.source.estimated_rows <= len(view.names) + 1:
         return None
@@ -124,7 +124,7 @@ def _most_varied(view: View) -> list[int]:
     return sorted(smallest(-view.stds, _CORRELATED).tolist())
 
 
-def _picker(model: Model[Any], columns: list[int]) -> Any:
+def _column_picker(model: Model[Any], columns: list[int]) -> Any:
     """Return the function that copies some columns, less their means."""
     picks = np.equal.outer(np.arange(model.schema.width), columns).astype(float)
     return partial(apply, Affine(model.result.centre.mean, (picks,), np.zeros(len(columns))))

@@ -21,10 +21,10 @@ from isotrope.plot.colours import ACCENT, WARNING, Colouring, as_text
 from isotrope.plot.patterns import IMAGES_SHOWN, cell_text, tabulated
 from isotrope.plot.sample import LabelledRows, Points, Sample
 from isotrope.plot.view import View
-from isotrope.reports.unusual import ALPHA, Unusual
+from isotrope.reports.outliers import ALPHA, OutlierTracker
 
 Section = dict[str, Any]
-Namer = Callable[[Points], list[str]]
+RowNamer = Callable[[Points], list[str]]
 
 # Positions keep this many digits of their range: finer than any screen, at a third of the bytes.
 _DIGITS = 5
@@ -36,8 +36,8 @@ _CHART_POINTS = 3_000
 _NAMES_LISTED = 1000
 # A picture is drawn twice, for a page and for a phone, so that its text keeps its size. The widths are in inches.
 _WIDE, _NARROW, _DPI = 9.6, 3.8, 200
-# The rules that give advice, in order. The first two are known only to a fit whose count they chose.
-_ADVISERS = ("Cross-validation", "Minka's rule", "Parallel analysis", "Gavish-Donoho", "80% of the variance")
+# The rules for how many to keep, best first. The first two are available only if the fit chose its count by them.
+_RULES = ("Cross-validation", "Minka's rule", "Parallel analysis", "Gavish-Donoho", "80% of the variance")
 # The slider's stops, and the longest side of an image. Together they keep colour photographs under 4 MB.
 _SLIDER_STEPS, _IMAGE_SIDE = 24, 72
 
@@ -45,16 +45,16 @@ _SLIDER_STEPS, _IMAGE_SIDE = 24, 72
 def row_names(points: Points, with_path: bool) -> list[str]:
     places = (f"{path}, row " if with_path else "row " for path in points.paths)
     return [
-        _cut(as_text(name)) or f"{place}{number}"
+        _shortened(as_text(name)) or f"{place}{number}"
         for name, place, number in zip(points.ids, places, points.numbers, strict=True)
     ]
 
 
-def _cut(text: str) -> str:
+def _shortened(text: str) -> str:
     return text if len(text) <= _TEXT_LENGTH else text[:_TEXT_LENGTH] + "…"
 
 
-def _numbers(values: Array) -> list[float]:
+def _rounded(values: Array) -> list[float]:
     """Round to what a chart can show."""
     decimals = _DIGITS - math.ceil(math.log10(np.ptp(values) or np.abs(values).max() or 1))
     return [round(value, decimals) for value in values.tolist()]
@@ -62,7 +62,7 @@ def _numbers(values: Array) -> list[float]:
 
 def what_was_read(rows: LabelledRows, sample: Sample, paths: list[str]) -> Section:
     source, schema = rows.source, rows.source.schema
-    names = [_cut(str(name)) for name in (schema.names or ())[:_NAMES_LISTED]]
+    names = [_shortened(str(name)) for name in (schema.names or ())[:_NAMES_LISTED]]
     return {
         "files": [Path(path).name for path in paths],
         "rows": sample.total + sample.dropped,
@@ -79,8 +79,8 @@ def advice(view: View, principal: PCAResult | None) -> Section | None:
     if view.against_noise:
         counts["Parallel analysis"] = parallel_count(*view.against_noise)
     if principal and (chosen_by := principal.options.rule) in ("cv", "mle"):
-        counts[_ADVISERS[chosen_by == "mle"]] = len(view.names)
-    if (rule := next((rule for rule in _ADVISERS if rule in counts), None)) is None:
+        counts[_RULES[chosen_by == "mle"]] = len(view.names)
+    if (rule := next((rule for rule in _RULES if rule in counts), None)) is None:
         return None
     count, shares = max(counts[rule], 1), view.shares() if view.principal else np.empty(0)
     return {
@@ -96,21 +96,21 @@ def advice(view: View, principal: PCAResult | None) -> Section | None:
 
 
 def cloud(
-    view: View, offered: Sequence[int], sample: Sample, unusual: Unusual | None, name: Namer, label_name: str
+    view: View, offered: Sequence[int], sample: Sample, tracker: OutlierTracker | None, name: RowNamer, label_name: str
 ) -> Section:
-    listed = unusual.listed() if unusual else sample.points[:0]
+    listed = tracker.listed() if tracker else sample.points[:0]
     points = sample.points | listed
     colouring = Colouring.of(points.labels)
     return {
         "note": sample.note(),
         "titles": [view.title(index) for index in offered],
-        "scores": [_numbers(points.values[:, index]) for index in offered],
+        "scores": [_rounded(points.values[:, index]) for index in offered],
         "rows": points.numbers.tolist() if len(offered) == 1 else None,
         "ids": name(points),
-        "labels": list(map(_cut, colouring.texts)),
+        "labels": list(map(_shortened, colouring.texts)),
         "label_name": label_name,
         "groups": colouring.groups.tolist(),
-        "names": list(map(_cut, colouring.names)),
+        "names": list(map(_shortened, colouring.names)),
         "colours": colouring.colours,
         "markers": colouring.markers,
         "rare": np.flatnonzero(colouring.rare).tolist(),
@@ -123,12 +123,12 @@ def _picture(draw: Callable[[Any, bool], Any], height: float) -> list[str]:
     """Return a wide and a narrow version of what ``draw(ax, narrow)`` draws."""
     from matplotlib.figure import Figure
 
-    addresses = []
+    uris = []
     for width in (_WIDE, _NARROW):
         figure = Figure((width, height), layout="constrained")
         draw(figure.add_subplot(), width == _NARROW)
-        addresses.append(_address(partial(figure.savefig, dpi=_DPI)))
-    return addresses
+        uris.append(_data_uri(partial(figure.savefig, dpi=_DPI)))
+    return uris
 
 
 def scree(view: View) -> Section:
@@ -147,13 +147,13 @@ def traces(view: View, points: Points, count: int) -> Section:
     return {"picture": _picture(draw, curves.traces_height(count)), "count": count, "of": len(view.names)}
 
 
-def _heat(titles: list[str], names: list[str], values: Matrix, blank: Array, largest: float) -> Section:
+def _heat_map(titles: list[str], names: list[str], values: Matrix, blank: Array, largest: float) -> Section:
     """Return a table whose cells are coloured by their share of ``largest``."""
     texts = np.where(blank, "", [[cell_text(value, largest) for value in row] for row in values.tolist()])
     cells = np.dstack([texts.astype(object), np.nan_to_num(values / largest).astype(object)]).tolist()
     return {
-        "titles": list(map(_cut, titles)),
-        "rows": list(zip(map(_cut, names), cells, strict=True)),
+        "titles": list(map(_shortened, titles)),
+        "rows": list(zip(map(_shortened, names), cells, strict=True)),
         "letters": max(4, *map(len, texts.ravel())),
     }
 
@@ -161,7 +161,7 @@ def _heat(titles: list[str], names: list[str], values: Matrix, blank: Array, lar
 def loadings(view: View) -> Section:
     chosen, found = tabulated(view)
     largest = float(np.abs(found.values).max()) or 1.0
-    table = _heat(list(map(view.title, chosen)), found.names, found.values, found.small, largest)
+    table = _heat_map(list(map(view.title, chosen)), found.names, found.values, found.small, largest)
     if (communalities := getattr(view.model.result, "communalities", None)) is not None:
         table["titles"].append("h²")
         for (_, cells), column in zip(table["rows"], found.columns, strict=True):
@@ -186,62 +186,66 @@ def correlations(view: View, joint: Matrix, columns: list[int], outputs: list[in
     ):
         numbers = [str(number + 1) for number in range(len(names))]
         numbered = [f"{number}. {name}" for number, name in zip(numbers, names, strict=True)]
-        tables.append(_heat(numbers, numbered, values, np.isnan(values), 1.0))
+        tables.append(_heat_map(numbers, numbered, values, np.isnan(values), 1.0))
     return tables
 
 
-def gallery(view: View, shape: images.Shape, originals: Matrix, points: Points, name: Namer) -> Section:
+def gallery(view: View, shape: images.Shape, originals: Matrix, points: Points, name: RowNamer) -> Section:
     chosen, counts = range(min(IMAGES_SHOWN, len(view.names))), view.steps(_SLIDER_STEPS)
     shares = (view.shares() if view.is_ranked else view.model.result.shares).cumsum()[np.subtract(counts, 1)]
-    patterns = _encoded(images.signed(view.patterns(chosen), shape))
-    captions = [_cut(as_text(label)) or row for label, row in zip(points.labels, name(points), strict=True)]
+    patterns = _thumbnails(images.signed(view.patterns(chosen), shape))
+    captions = [_shortened(as_text(label)) or row for label, row in zip(points.labels, name(points), strict=True)]
     return {
         "patterns": list(zip(map(view.title, chosen), patterns, strict=True)),
-        "originals": list(zip(captions, _encoded(images.photos(originals, originals, shape)), strict=True)),
+        "originals": list(zip(captions, _thumbnails(images.photos(originals, originals, shape)), strict=True)),
         "steps": [
             {
                 "text": f"k = {count:,}: {share:.1%} of the variance",
-                "images": _encoded(images.photos(rebuilt, originals, shape)),
+                "images": _thumbnails(images.photos(rebuilt, originals, shape)),
             }
             for count, share, rebuilt in zip(counts, shares, view.rebuilt(originals, counts), strict=True)
         ],
     }
 
 
-def _encoded(tiles: Array) -> list[str]:
+def _thumbnails(tiles: Array) -> list[str]:
     from matplotlib.image import imsave
 
     step = math.ceil(max(tiles.shape[1:3]) / _IMAGE_SIDE)
-    return [_address(partial(imsave, arr=tile.copy(), origin="upper")) for tile in tiles[:, ::step, ::step]]
+    return [_data_uri(partial(imsave, arr=tile.copy(), origin="upper")) for tile in tiles[:, ::step, ::step]]
 
 
-def _address(save: Callable[..., Any]) -> str:
-    """Return a picture as the address that holds it."""
+def _data_uri(save: Callable[..., Any]) -> str:
+    """Return the PNG that ``save`` writes, as a data URI."""
     save(png := io.BytesIO(), format="png", metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 
-def outliers(unusual: Unusual, view: View, sample: Sample, name: Namer, label_name: str) -> Section:
-    limits, points = unusual.limits, unusual.furthest() | sample.uniform[:_CHART_POINTS]
+def outliers(tracker: OutlierTracker, view: View, sample: Sample, name: RowNamer, label_name: str) -> Section:
+    limits, points = tracker.limits, tracker.furthest() | sample.uniform[:_CHART_POINTS]
     t2, q = points.values[:, -2:].T
     # Where the components span the rows, Q holds only rounding, and says nothing unless a row leaves that span.
-    has_q = bool(unusual.components.spectrum.noise_variance or unusual.counts[1])
-    names, labels, flagged = name(points), [_cut(as_text(label)) for label in points.labels], unusual.excess(points) > 1
+    has_q = bool(tracker.components.spectrum.noise_variance or tracker.counts[1])
+    names, labels, flagged = (
+        name(points),
+        [_shortened(as_text(label)) for label in points.labels],
+        tracker.excess(points) > 1,
+    )
     measures = [("T²", t2, limits.t2_limit), *[("Q", q, limits.q_limit)] * has_q]
     axes = measures if has_q else [("row", points.numbers, math.inf), *measures]
     columns, means, stds = view.model.schema.labels, view.model.result.centre.mean, view.stds
-    centred = unusual.components.options.center
+    centred = tracker.components.options.center
 
     def reason(column: int, value: float) -> tuple[str, str]:
         distance = f" ({(value - means[column]) / stds[column]:+z.1f} sd)" if centred and stds[column] else ""
-        return _cut(columns[column]), f"{value:.6g}{distance}"
+        return _shortened(columns[column]), f"{value:.6g}{distance}"
 
     return {
         "alpha": ALPHA,
         "total": sample.total,
-        "components": len(unusual.components.spectrum.values),
-        "reduced": unusual.reduced,
-        "counts": dict(zip(("t2", "q", "either"), unusual.counts.tolist(), strict=True)),
+        "components": len(tracker.components.spectrum.values),
+        "reduced": tracker.reduced,
+        "counts": dict(zip(("t2", "q", "either"), tracker.counts.tolist(), strict=True)),
         "limits": [(title, f"{limit:.4g}" if math.isfinite(limit) else "none") for title, _, limit in measures],
         "label_name": (label_name or "label") if any(labels) else None,
         # The furthest rows come first, and so these are the listed ones.
@@ -252,12 +256,12 @@ def outliers(unusual: Unusual, view: View, sample: Sample, name: Namer, label_na
                 "distances": [(f"{values[row]:.4g}", values[row] > limit) for _, values, limit in measures],
                 "reasons": [reason(*found) for found in reasons],
             }
-            for row, reasons in enumerate(unusual.reasons())
+            for row, reasons in enumerate(tracker.reasons())
         ],
         "has_q": has_q,
         "chart": {
             "titles": [title for title, _, _ in axes],
-            "columns": [_numbers(values) for _, values, _ in axes],
+            "columns": [_rounded(values) for _, values, _ in axes],
             "limits": [limit if math.isfinite(limit) else None for _, _, limit in axes],
             "flagged": flagged.astype(int).tolist(),
             "colours": [ACCENT, WARNING],

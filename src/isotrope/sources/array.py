@@ -16,11 +16,11 @@ from isotrope.core.errors import InputError, option
 from isotrope.core.schema import Schema
 from isotrope.sources.integers import (
     DOUBLE_DOUBLE,
+    exceeds_float64,
     from_numbers,
     held_as,
     is_double_double,
     may_be_rounded,
-    passes_float64,
 )
 
 
@@ -54,7 +54,9 @@ class Masked:
         stored = array.dtype
         if _is_narrow(stored):
             return cls(array, FLOAT32)
-        return cls(array, stored if stored.kind == "f" else DOUBLE_DOUBLE if passes_float64(array, stored) else FLOAT64)
+        return cls(
+            array, stored if stored.kind == "f" else DOUBLE_DOUBLE if exceeds_float64(array, stored) else FLOAT64
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:

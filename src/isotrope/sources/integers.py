@@ -30,7 +30,7 @@ def _is_64_bit_integer(dtype: DType) -> bool:
     return dtype.kind in "iu" and dtype.itemsize == 8
 
 
-def passes_float64(values: Any, dtype: DType) -> bool:
+def exceeds_float64(values: Any, dtype: DType) -> bool:
     """Say whether some of the values are integers that float64 would round."""
     if not _is_64_bit_integer(dtype) or not len(values):
         return is_double_double(dtype)

@@ -25,8 +25,11 @@ _REREADING = 5000.0
 _NARROW = 4096
 
 
-def _fetched(items: Iterable[Any]) -> Iterator[Any]:
-    """The iterator may be waiting for another thread that fits or transforms, so it must not keep that one waiting."""
+def _fetched_out_of_queue(items: Iterable[Any]) -> Iterator[Any]:
+    """Yield the items, giving up this job's turn at BLAS's limit while each is fetched.
+
+    The user's iterator may wait for another thread that fits or transforms, and the two would deadlock.
+    """
     iterator = iter(items)
     while True:
         with out_of_queue():
@@ -38,7 +41,10 @@ def _fetched(items: Iterable[Any]) -> Iterator[Any]:
 
 
 class Stream(Source):
-    """Each block is finished with before the next is asked for, so the iterator may reuse its buffer."""
+    """An iterator of blocks. ``hold`` opens one of its items as a source.
+
+    Each block is finished with before the next is asked for, so the iterator may reuse its buffer.
+    """
 
     rereadable = False
 
@@ -53,7 +59,7 @@ class Stream(Source):
         self._first_pass: Iterator[InMemory] | None = chain(iter([first]), sources)
 
     def _started(self) -> Iterator[InMemory]:
-        return map(self.hold, _fetched(self.items))
+        return map(self.hold, _fetched_out_of_queue(self.items))
 
     def _sources(self) -> Iterator[InMemory]:
         sources, self._first_pass = self._first_pass, None

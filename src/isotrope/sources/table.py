@@ -15,7 +15,7 @@ from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.errors import InputError
 from isotrope.core.schema import Name, Schema, listed, quoted, unit_roundoff
 from isotrope.sources.array import Masked, NotNumeric, SideBySide, real_array
-from isotrope.sources.integers import DOUBLE_DOUBLE, common_dtype, held_as, is_double_double, passes_float64
+from isotrope.sources.integers import DOUBLE_DOUBLE, common_dtype, exceeds_float64, held_as, is_double_double
 from isotrope.sources.source import Source
 
 # A table may be copied whole if it has up to this many times the cells that are centred at once.
@@ -54,7 +54,10 @@ def names_of(columns: Any) -> tuple[Name, ...]:
 
 
 def inside_table(table: Any) -> tuple[Any, tuple[Name, ...] | None, tuple[str, ...]]:
-    """Return the table or else the matrix that it stands for, with that one's names and what was set aside."""
+    """Unwrap a table that is really one matrix: all sparse columns, or one column of vectors.
+
+    Return that matrix, its column names, and notes on what was set aside. Any other table is returned as it is.
+    """
     is_pandas = nw.dependencies.is_pandas_dataframe(table)
     if is_pandas:
         dtypes = table.dtypes.tolist()
@@ -69,11 +72,11 @@ def inside_table(table: Any) -> tuple[Any, tuple[Name, ...] | None, tuple[str, .
     vectors = {at: found for at, column in columns.items() if (found := vectors_in(column, names[at]))}
     if not vectors:
         return table, None, ()
-    from isotrope.sources.vectors import ambiguity
+    from isotrope.sources.vectors import describe_ambiguity
 
     holders = [names[at] for at in vectors]
     if len(vectors) > 1 or any(numeric):
-        fault = ambiguity(holders, list(compress(names, numeric)))
+        fault = describe_ambiguity(holders, list(compress(names, numeric)))
         raise InputError(f"The table {fault} Pass table[{quoted(holders[0])}], or the other columns.")
     others = [name for at, name in enumerate(names) if at not in vectors]
     return vectors.popitem()[1], None, (f"Set aside as not numbers: {listed(others)}.",) * bool(others)
@@ -113,7 +116,7 @@ def open_table(x: Any) -> tuple[Any, Schema]:
             dtypes.append(np.dtype(plain))
             continue
         column = frame.get_column(name)
-        large = plain in np.sctypeDict and kind.is_integer() and passes_float64(column.drop_nulls(), np.dtype(plain))
+        large = plain in np.sctypeDict and kind.is_integer() and exceeds_float64(column.drop_nulls(), np.dtype(plain))
         if plain in np.sctypeDict and not column.null_count():
             dtypes.append(np.dtype(plain))
         else:
@@ -163,10 +166,10 @@ def _pandas_column(name: Name, column: Any) -> tuple[Any, bool]:
     elif isinstance(column.dtype, np.dtype):
         vector = column.to_numpy()
     else:
-        wide = stored.kind in "iu" and passes_float64(column.dropna().to_numpy(stored), stored)
-        has_room = stored.kind == "f" or not column.hasnans
-        return _Extension(column.array, stored, stored if has_room else DOUBLE_DOUBLE if wide else FLOAT64), wide
-    return vector, passes_float64(vector, vector.dtype)
+        wide = stored.kind in "iu" and exceeds_float64(column.dropna().to_numpy(stored), stored)
+        fits_as_stored = stored.kind == "f" or not column.hasnans
+        return _Extension(column.array, stored, stored if fits_as_stored else DOUBLE_DOUBLE if wide else FLOAT64), wide
+    return vector, exceeds_float64(vector, vector.dtype)
 
 
 @dataclass(frozen=True, eq=False)

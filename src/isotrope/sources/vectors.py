@@ -36,12 +36,12 @@ def dtype_of(kind: pa.DataType) -> DType:
     return np.dtype(f"{letter}{kind.byte_width}")
 
 
-def is_odd(kind: pa.DataType) -> bool:
-    """Say whether pyarrow leaves a type out of its matrices."""
+def needs_cast(kind: pa.DataType) -> bool:
+    """Say whether a type must become float64 first, because pyarrow's ``to_tensor`` does not take it."""
     return pa.types.is_decimal(kind) or pa.types.is_boolean(kind) or pa.types.is_float16(kind)
 
 
-def ambiguity(vectors: Sequence[Name], numbers: Sequence[Name]) -> str:
+def describe_ambiguity(vectors: Sequence[Name], numbers: Sequence[Name]) -> str:
     """Describe a table that could be read in several ways."""
     others = f", and numbers in {listed(numbers)}" if numbers else ""
     return f"has vectors in {listed(vectors)}{others}. Which should be analysed?"
@@ -65,7 +65,7 @@ def _numbers(values: pa.Array, dtype: DType) -> Array:
     """Convert with NaN for null, by a route that does not import pandas."""
     if not len(values):
         return np.empty(0, dtype)
-    values = values.cast(pa.float64()) if is_odd(values.type) else values
+    values = values.cast(pa.float64()) if needs_cast(values.type) else values
     if not values.null_count:
         return np.from_dlpack(values).astype(dtype, copy=False)
     return np.asarray(pa.record_batch([values], ["values"]).to_tensor(null_to_nan=True), dtype)[:, 0]
@@ -73,7 +73,10 @@ def _numbers(values: pa.Array, dtype: DType) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Vectors:
-    """The column as a store, whose slices are arrays. Messages call its rows ``place``, from the number ``first``."""
+    """The column as a store, whose slices are arrays.
+
+    A message names a row as ``place`` followed by its number, and the first row has the number ``first``.
+    """
 
     column: pa.ChunkedArray
     width: int
@@ -107,9 +110,9 @@ class Vectors:
     def _rows(self, lists: pa.Array, start: int) -> Array:
         lengths = _numbers(lists.value_lengths(), FLOAT64)
         present = ~np.isnan(lengths)
-        if len(odd := np.flatnonzero(present & (lengths != self.width))):
+        if len(ragged := np.flatnonzero(present & (lengths != self.width))):
             raise InputError(
-                f"{self.place} {start + odd[0]}: its list has {lengths[odd[0]]:.0f} values, "
+                f"{self.place} {start + ragged[0]}: its list has {lengths[ragged[0]]:.0f} values, "
                 f"but the first has {self.width}. All must be of one length."
             )
         rows = _numbers(lists.flatten(), self.dtype).reshape(-1, self.width)

@@ -36,7 +36,7 @@ from isotrope.sources.block import Block
 # A block's cells in each of the columns that could say "Total".
 Captions = Sequence[Sequence[str]]
 # Given the parser and some columns, returns a few filled cells of each from anywhere in the file.
-Search = Callable[["TableParser", list[int]], dict[int, list[str]]]
+FindCells = Callable[["TableParser", list[int]], dict[int, list[str]]]
 
 # A column's kind is judged on about this many cells of the table, which is all of most files that are held.
 SAMPLE_CELLS = 100_000
@@ -62,7 +62,7 @@ class TableParser:
         rows: Sequence[Row],
         options: ReadOptions,
         separator: str | None = None,
-        search: Search | None = None,
+        search: FindCells | None = None,
         quoted: Collection[int] = (),
     ) -> None:
         self.file, self.word, self.options, self.separator = file, word, options, separator

@@ -35,7 +35,7 @@ from isotrope.methods.factors.observed import Observed
 from isotrope.methods.factors.rotation import ROTATIONS, Rotated, explained_variances, rotate
 from isotrope.methods.factors.summary import doubts, summarise
 from isotrope.methods.gaussian import Gaussian
-from isotrope.methods.imputation import WithGaps
+from isotrope.methods.imputation import WithEmptyCells
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
 from isotrope.sources.source import Source
 
@@ -87,7 +87,7 @@ class FactorMethod(FactorOptions):
                 "The input is square and symmetric, so it is a covariance or correlation matrix, not rows of data. "
                 f"{remedy} with the number of rows behind it."
             )
-        if isinstance(source, WithGaps):
+        if isinstance(source, WithEmptyCells):
             return self._solve(observe.from_pairs(source, self.correlation == "polychoric"))
         if self.correlation == "polychoric":
             return self._solve(observe.from_ratings(source))

@@ -16,7 +16,7 @@ from isotrope.core.schema import Schema, listed, unit_roundoff
 from isotrope.core.standardization import Standardization
 from isotrope.methods.factors.correlations import Correlations, WideCorrelations
 from isotrope.methods.factors.polychoric import MOST_LEVELS, PairCounts, TooManyLevels, polychoric
-from isotrope.methods.imputation import WithGaps
+from isotrope.methods.imputation import WithEmptyCells
 from isotrope.passes.moments import block_variances, moments_of
 from isotrope.sources.block import Block
 from isotrope.sources.integers import subtract_exactly
@@ -66,7 +66,7 @@ def from_wide_rows(source: Source) -> Observed:
     return Observed(standardization, Correlations(root.T @ root + np.diag(hidden)))
 
 
-def from_pairs(source: WithGaps, ratings: bool) -> Observed:
+def from_pairs(source: WithEmptyCells, ratings: bool) -> Observed:
     """Take each correlation from the rows that have both its cells, and each variance from all of its column's."""
     schema = source.schema
     require_room(12 * schema.width**2, f"Correlating {schema.width:,} columns pair by pair", "Use fewer columns.")

@@ -18,12 +18,12 @@ from isotrope.sources.source import Source
 
 # If rounding would explain more than this share of a column's standard deviation, the column is taken to be discrete,
 # like a count or a rating, and not rounded.
-_COARSEST = 0.03
+_DISCRETE_SHARE = 0.03
 # A direction is rounding if its standard deviation is within these factors of what rounding gives on average. One that
 # varies far less shows that the short numbers are exact, and that it is a weak source.
-_LEAST, _MOST = 0.25, 1.25
+_LOWER_FACTOR, _UPPER_FACTOR = 0.25, 1.25
 # A mean taken off in a narrow type leaves errors of several times that type's roundoff.
-_ARITHMETIC = 8
+_CENTRING_ROUNDOFFS = 8
 # With more significant digits than this, a type's own rounding hides whether a number is a short decimal.
 _MOST_DIGITS = {FLOAT32: 6, FLOAT64: 13}
 # The significant bits of bfloat16 and float16.
@@ -43,12 +43,14 @@ def without_rounding(spectrum: Spectrum, source: Source) -> Spectrum:
     def along_axes(errors: Vector) -> Vector:
         return np.linalg.norm(axes * errors, axis=1) * np.sqrt(standardization.centre.count)
 
-    if not (spectrum.values <= _MOST * edge * along_axes(_COARSEST * std))[~spectrum.null].any():
+    if not (spectrum.values <= _UPPER_FACTOR * edge * along_axes(_DISCRETE_SHARE * std))[~spectrum.null].any():
         return spectrum
     sample = np.concatenate(source.reduce(_sample))
     errors = np.array([_rounding_errors(column) for column in sample[:: -(-len(sample) // _SAMPLE_ROWS)].T]).T
-    least, most = map(along_axes, np.where(errors[1] <= _COARSEST * std, errors, 0.0))
-    null = spectrum.null | ((_LEAST * least <= spectrum.values) & (spectrum.values <= _MOST * edge * most))
+    least, most = map(along_axes, np.where(errors[1] <= _DISCRETE_SHARE * std, errors, 0.0))
+    null = spectrum.null | (
+        (_LOWER_FACTOR * least <= spectrum.values) & (spectrum.values <= _UPPER_FACTOR * edge * most)
+    )
     return replace(spectrum, null=null, rank=None if spectrum.rank is None else int(np.count_nonzero(~null)))
 
 
@@ -85,7 +87,7 @@ def _rounding_errors(column: Array) -> tuple[float, float]:
         if np.mean(np.ldexp(fractions, bits) % 1 == 0) > 0.5 and (values % 1).any():
             step = max(step, np.sqrt(np.mean(np.ldexp(1.0, exponents - bits) ** 2)))
     error = float(step / np.sqrt(12))
-    return error, max(error, _ARITHMETIC * unit_roundoff(FLOAT32) * size * was_float32)
+    return error, max(error, _CENTRING_ROUNDOFFS * unit_roundoff(FLOAT32) * size * was_float32)
 
 
 def _last_places(values: Vector, leading: Vector, held_as: DType) -> Vector:

@@ -21,10 +21,10 @@ _FURTHEST = 100
 # This many rows are listed, each with this many of its columns.
 _LISTED, _REASONS = 10, 3
 # Up to this many components, with this many rows for each, T2 on all of them shows a row that is odd in any direction.
-_FEW_COMPONENTS, _ROWS_EACH = 30, 10
+_FEW_COMPONENTS, _ROWS_PER_COMPONENT = 30, 10
 
 
-def _furthest_of(points: Points) -> Points:
+def _furthest_by_either(points: Points) -> Points:
     return points[np.union1d(*(smallest(-distances, _FURTHEST) for distances in points.values[:, -2:].T))]
 
 
@@ -32,8 +32,8 @@ def _limits(components: PCAResult, training: bool) -> Outliers:
     return Outliers.of(components, np.empty((0, 2)), ALPHA, training)
 
 
-class Unusual:
-    """Takes points whose last two values are T2 and Q.
+class OutlierTracker:
+    """Counts the outliers block by block, and keeps the furthest. Each point's last two values are its T2 and Q.
 
     Components that span the rows leave only rounding for Q, and on wide data give every row the same T2. Unless they
     are few, rows are then judged by the ``advised`` count of them.
@@ -42,7 +42,7 @@ class Unusual:
     def __init__(self, components: PCAResult, advised: int, training: bool) -> None:
         spectrum, kept = components.spectrum, len(components.spectrum.values)
         spanning = kept >= spectrum.standardization.size - 1 and not spectrum.noise_variance
-        few = kept <= min(_FEW_COMPONENTS, components.centre.rows / _ROWS_EACH)
+        few = kept <= min(_FEW_COMPONENTS, components.centre.rows / _ROWS_PER_COMPONENT)
         self.components, self.limits = components, _limits(components, training)
         self.reduced = advised < kept and not few and (spanning or math.isinf(self.limits.q_limit))
         if self.reduced:
@@ -56,9 +56,9 @@ class Unusual:
         """Add a block's rows to the ``counts`` by T2, by Q and by either. ``read`` gives the values of some of them."""
         judged = replace(self.limits, t2=points.values[:, -2], q=points.values[:, -1])
         self.counts += np.count_nonzero([judged.by_t2, judged.by_q, judged.flagged], axis=1)
-        entering = _furthest_of(points)
+        entering = _furthest_by_either(points)
         entering = entering[~np.isnan(entering.values[:, -1])]
-        self._furthest = entering if self._furthest is None else _furthest_of(self._furthest + entering)
+        self._furthest = entering if self._furthest is None else _furthest_by_either(self._furthest + entering)
         listed = self.listed().keys
         if len(rows := np.flatnonzero(np.isin(points.keys, listed))):
             self._values.update(zip(points.keys[rows], read(rows), strict=True))
@@ -78,6 +78,7 @@ class Unusual:
         return self._furthest.least(-self.excess(self._furthest), len(self._furthest))
 
     def listed(self) -> Points:
+        """Return the rows for the page's table: the furthest few that exceed a limit."""
         furthest = self.furthest()[:_LISTED]
         return furthest[self.excess(furthest) > 1]
 
@@ -88,8 +89,8 @@ class Unusual:
         rows, ratios = np.array([self._values[key] for key in listed.keys]), self._against_limits(listed)
         parts = InMemory.of(rows).map(self.components.gaussian.contributions, 2 * rows.shape[1], FLOAT64)
         weights = np.divide(ratios, listed.values[:, -2:], out=np.zeros_like(ratios), where=ratios > 1)
-        blame = np.einsum("nk,nkd->nd", weights, parts.reshape(len(rows), 2, -1))
+        shares_by_column = np.einsum("nk,nkd->nd", weights, parts.reshape(len(rows), 2, -1))
         return [
             [(column, row[column]) for column in smallest(-shares, _REASONS).tolist() if shares[column]]
-            for row, shares in zip(rows, blame, strict=True)
+            for row, shares in zip(rows, shares_by_column, strict=True)
         ]

@@ -8,13 +8,16 @@ import sys
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import numpy as np
 import scipy.sparse
 from numpy.testing import assert_allclose
 
 import isotrope as iso
+from isotrope.sources.source import Source
 from tests.oracles import assert_contract, centred
+from tests.stores import ALWAYS_PACKING
 
 FAMILIES = {}
 DTYPES = ["float64"] * 4 + ["float32"] * 5 + ["float16", "bool", "uint8", "int8", "int16", "int64"]
@@ -152,6 +155,7 @@ class Case:
     rows: np.ndarray
     store: str
     options: dict
+    packs: bool
 
     @classmethod
     def of(cls, seed, largest=2):
@@ -173,10 +177,10 @@ class Case:
         store = str(rng.choice(["array"] * 6 + ["fortran", "sparse", "sparse", "batches"]))
         if store == "batches" and (options["solver"] != "auto" or d > 700):
             store = "array"
-        return cls(name, rows, store, options)
+        return cls(name, rows, store, options, min(n, d) >= 70 and bool(rng.random() < 0.5))
 
     def __str__(self):
-        return f"{self.family} {self.rows.shape} {self.rows.dtype} {self.store} {self.options}"
+        return f"{self.family} {self.rows.shape} {self.rows.dtype} {self.store} {self.options} packs={self.packs}"
 
     def fit(self):
         rows, pca = self.rows, iso.PCA(**self.options)
@@ -201,7 +205,8 @@ def counts_for(share, values, power, rtol):
 
 def verify(case):
     """Assert all that the contract says of one case. Return the route that it took."""
-    with warnings.catch_warnings(record=True) as warned:
+    planner = ALWAYS_PACKING if case.packs else Source.planner
+    with warnings.catch_warnings(record=True) as warned, patch.object(Source, "planner", planner):
         warnings.simplefilter("always")
         fitted = case.fit()
     inexact = any(warning.category is iso.AccuracyWarning for warning in warned)

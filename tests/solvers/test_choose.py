@@ -5,11 +5,13 @@ import pytest
 import scipy.sparse
 
 import isotrope as iso
-from isotrope.compute.plan import Costs
+from isotrope.compute.plan import Costs, Planner
+from isotrope.compute.processor import Processor
 from isotrope.core.schema import Schema
 from isotrope.core.truncation import Truncation
 from isotrope.solvers.choose import choose
 from isotrope.solvers.estimate import Request
+from isotrope.sources.source import Source
 from tests.oracles import assert_contract, exact_svd, with_spreads
 
 
@@ -31,7 +33,8 @@ def test_the_shape_picks_the_route(n, d, count, fill, solver):
     )
 
 
-def test_a_flat_spectrum_is_handed_to_a_direct_route():
+def test_a_flat_spectrum_is_handed_to_a_direct_route(monkeypatch):
+    monkeypatch.setattr(Source, "planner", Planner(processor=Processor.of([])))  # With int16, it would not even start.
     rows = np.random.default_rng(0).standard_normal((20_000, 600), "float32")
     fitted = iso.PCA(4).fit(rows)
     assert fitted.solver_ == "covariance: the spectrum is too flat for iteration to pay"

@@ -14,12 +14,18 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from isotrope.compute.processor import Processor, host
 from isotrope.core.arrays import CACHED_CELLS, FLOAT32, FLOAT64, Array, DType, Vector, result_dtype
 
 # How a block's numbers lie: in a NumPy array by rows, by columns or with gaps; in a container that has to be converted
 # as it is read; in a sparse matrix; or on a device.
 Storage: TypeAlias = Literal["rows", "columns", "strided", "wrapped", "sparse", "device"]
-Kernel: TypeAlias = Literal["at once", "blas", "loop"]
+Kernel: TypeAlias = Literal["at once", "blas", "loop", "packed"]
+# How exact a scatter must be: to float64's precision; to that of the input's type; or only to 16-bit fixed point's.
+Precision: TypeAlias = Literal["full", "input", "coarse"]
+
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
 
 # Tiles
 # The most that one thread's tile may take, which bounds a fit's memory. A GPU needs far more to be kept busy.
@@ -40,6 +46,16 @@ _NARROW_PRODUCT, _LONG_ROW, _PRODUCT_SAVING = 64, 24, 10
 _VARIANCE_SAVING = 60
 # An iteration has at least about this many passes in which to earn back the loading of compiled loops.
 ITERATION_PASSES = 8
+
+# Packed kernels
+# They need this many columns to earn back their packing, and this many rows their float64 totals.
+_PACKED_COLUMNS, _PACKED_ROWS = 48, 128
+# What packing a cell costs, and what a byte's multiply-add does beside an int16's.
+_PACKING, _BYTE_COST = 8, 0.46
+# Packing centres and converts the rows as it goes, so in float64 too the kernel costs less than BLAS's 2.
+_FLOAT64_COST = 1.6
+# Tiles that must be converted as they are read. Each starts the kernel's panels anew, so they are whole panels long.
+_CONVERTED_CELLS, _PANEL_ROWS = 2**20, 1024
 
 # Skipping zeros
 # Sparse columns are not centred. Up to this density, a column's mean is within one standard deviation of zero.
@@ -122,6 +138,8 @@ class Plan(NamedTuple):
     kernel: Kernel
     tile_rows: int
     split: Split | None = None
+    threads: int = 1
+    """The most that the packed kernel may use, where the source has left threading to BLAS."""
 
 
 class Costs(NamedTuple):
@@ -133,6 +151,8 @@ class Costs(NamedTuple):
     """The share of the cells that are stored."""
     scatter: float = 1.0
     """A scatter's work, as a share of BLAS's on the same shape."""
+    coarse: float = 1.0
+    """The same for one that need only be as exact as 16-bit fixed point."""
 
     def product(self, dtype: DType) -> float:
         """Return the cost, for each cell of X, of the product X'(X v) with one vector v."""
@@ -166,6 +186,8 @@ class Planner:
         Below this, float32 would save less time than checking its result takes.
     few_cells : int
         Up to this many, centring all the rows at once is quicker than sampling and tiling them.
+    processor : Processor or None
+        What the packed kernels are built for. By default, this machine's.
     device : Device or None
         Takes the large eigenproblems.
     """
@@ -174,26 +196,76 @@ class Planner:
     thread_work: float = 1.5e7
     small_job: float = 2**24
     few_cells: int = 2**17
+    processor: Processor | None = None
     device: Any = None
 
-    def scatter(self, rows: Rows, precise: bool) -> list[Plan]:
+    def target(self) -> Processor:
+        return self.processor or host()
+
+    def scatter(self, rows: Rows, precision: Precision) -> list[Plan]:
         """Return the ways to gather a scatter, cheapest first. Each hands over to the next if it runs out of range.
 
-        Unless the scatter must be ``precise``, float32 input is multiplied in float32. Integers are too, but exactly.
+        Integers are always multiplied exactly, in whichever type.
         """
         height, width, plain = len(rows), rows.width, rows.weights is None
         split, types = self._split(rows, None, rows.job_rows), [FLOAT64]
+        rounds = precision == "coarse" or (precision == "input" and result_dtype(rows.dtype) == FLOAT32)
         if height * width**2 > self.small_job:
             # Exact tiles of integers are too short to keep a device busy.
             exact = rows.dtype.kind in "iub" and plain and rows.storage != "device"
-            types = [FLOAT32, FLOAT64] if exact or (not precise and result_dtype(rows.dtype) == FLOAT32) else types
+            types = [FLOAT32, FLOAT64] if exact or (rounds and result_dtype(rows.dtype) == FLOAT32) else types
         plans = [
             Plan(dtype, "blas", self._tile_rows(rows, dtype, min(8 * width, 2**15), split), split) for dtype in types
         ]
         loops = plain and not split and rows.storage == "rows" and rows.dtype == types[0] and width <= _NARROW_SCATTER
         if loops and self._pays(_SCATTER_SAVING * width * rows.job_rows):
             plans.insert(0, Plan(types[0], "loop", height))
+        packed = (
+            self.packed_products(rows.dtype, width, rows.job_rows, rounds)
+            if plain and rows.storage not in ("sparse", "device")
+            else None
+        )
+        if packed and (not split or packed[1] * width**2 / 2 < (split.cost + _SCAN * width) * types[0].itemsize / 4):
+            as_stored = rows.storage in ("rows", "columns") and rows.dtype.isnative
+            tile_rows = height if as_stored else -(-_CONVERTED_CELLS // width // _PANEL_ROWS) * _PANEL_ROWS
+            plans.insert(0, Plan(packed[0], "packed", max(tile_rows, 1), None, max(2 * height // width, 1)))
         return [*self._at_once(rows), *plans]
+
+    def gram(self, rows: Rows, rounds: bool, as_stored: bool) -> list[Plan]:
+        """Return the ways to gather the products of rows, cheapest first, with tiles that are so many columns wide.
+
+        ``rounds`` allows float32's rounding. Unless the numbers are multiplied ``as_stored``, they are not integers.
+        """
+        height, types = len(rows), [FLOAT32, FLOAT64] if rounds else [FLOAT64]
+        plans = [Plan(dtype, "blas", rows.tile_length(height, dtype, 8 * height)) for dtype in types]
+        stored = rows.dtype if as_stored and rows.dtype.kind in "iub" else types[0]
+        if rows.storage != "device" and (packed := self.packed_products(stored, height, rows.width, rounds)):
+            tile = -(-plans[0].tile_rows // _PANEL_ROWS) * _PANEL_ROWS
+            return [Plan(packed[0], "packed", tile), *plans[-1:]]
+        return plans
+
+    def packed_products(self, dtype: DType, order: int, length: int, rounds: bool) -> tuple[DType, float] | None:
+        """Return the type that pays for ``order`` vectors of this ``length``, if any, and a multiply-add's cost.
+
+        Floats become integers only where the job ``rounds`` them.
+        """
+        in_float64 = dtype.kind == "f" and not rounds
+        # At best, the kernel saves about half a float32 product.
+        saving = length * order**2 / 4 * (2 if dtype.itemsize == 8 and rounds else 1)
+        if (
+            dtype.kind not in "fiub"
+            or dtype.itemsize > 8
+            or order < _PACKED_COLUMNS
+            or length < _PACKED_ROWS
+            or not self._pays(saving)
+        ):
+            return None
+        target, packing = self.target(), _PACKING / order
+        if in_float64:  # Only with 32 registers of 512 bits does it beat BLAS.
+            return (FLOAT64, _FLOAT64_COST + packing) if target.lanes == 16 else None
+        if target.vnni and dtype.itemsize == 1:
+            return INT8, target.int16_cost * _BYTE_COST + packing
+        return (INT16, target.int16_cost + packing) if target.int16_cost < 1 else None
 
     def variances(self, rows: Rows) -> list[Plan]:
         """Return the ways to gather only each column's mean and variance, in the manner of `scatter`."""
@@ -241,17 +313,33 @@ class Planner:
         """Say whether to hold BLAS to one thread between passes, where its spinning threads would slow the next."""
         return height >= _TALL * width and height * width > CACHED_CELLS
 
-    def costs(self, rows: Rows) -> Costs:
-        """Return what a solver's passes over rows that are all at hand would cost."""
-        if not len(rows) or rows.width <= _FEW_COLUMNS or rows.storage == "device":
-            return Costs()
-        split, scan = self._split(rows, None, rows.job_rows), _SCAN * rows.width * (rows.storage != "sparse")
-        work = 1 if split is None else (split.cost + scan) / (rows.width**2 / 2)
-        return Costs(0, rows.cells / (len(rows) * rows.width), work)
+    def costs_of(self, rows: Rows) -> Costs:
+        """Return what a solver's passes would cost over rows that are all at hand."""
+        return self.costs(rows.dtype, max(len(rows), rows.job_rows), rows.width, 0, rows)
+
+    def costs(self, dtype: DType, height: int, width: int, rereading: float, rows: Rows | None = None) -> Costs:
+        """Return what they would cost over rows of this shape and type."""
+        if not height or width <= _FEW_COLUMNS or (rows is not None and not len(rows)):
+            return Costs(rereading)
+        density, work, unit = 1.0, 1.0, result_dtype(dtype).itemsize / 4
+        if rows is not None:
+            split, scan = self._split(rows, None, rows.job_rows), _SCAN * width * (rows.storage != "sparse")
+            density, work = (
+                rows.cells / max(len(rows) * width, 1),
+                1 if split is None else (split.cost + scan) / (width**2 / 2),
+            )
+        packs = rows is None or (rows.storage != "sparse" and rows.weights is None)
+        order, length = sorted((height, width))
+        coarse = (
+            min(work, packed[1] / unit)
+            if packs and (packed := self.packed_products(dtype, order, length, True))
+            else work
+        )
+        return Costs(rereading, density, work if dtype == FLOAT64 else coarse, coarse)
 
     def few_eigenpairs(self, order: int, count: int) -> bool:
         """Say whether to ask LAPACK for only the leading pairs. A command would have to import SciPy for that."""
-        return 0 < 5 * count <= order and order >= (128 if self.loading <= _LIBRARY_LOADING else 1500)
+        return 0 < 3 * count <= order and order >= (128 if self.loading <= _LIBRARY_LOADING else 1500)
 
     def _pays(self, saving: float) -> bool:
         return saving > self.loading

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -102,11 +102,14 @@ class Moments:
         The sums of products of deviations from the mean.
     rounding_error : ndarray of shape (d,)
         Entry (i, j) of the scatter is off by about ``sqrt(e[i] * e[j])``, for this vector e.
+    rounding_peak : ndarray of shape (d,) or None
+        If the rows were rounded stochastically to fixed point, the largest variance of that rounding in each column.
     """
 
     centre: Centre
     scatter: Matrix
     rounding_error: Vector
+    rounding_peak: Vector | None = field(default=None, kw_only=True)
 
     @classmethod
     def from_sums(
@@ -132,11 +135,20 @@ class Moments:
         return cls(Centre(count, origin, shift, rows), products, rounding_error)
 
     def to_fields(self) -> Fields:
-        return self.centre.to_fields() | {"scatter": self.scatter, "rounding_error": self.rounding_error}
+        return self.centre.to_fields() | {
+            "scatter": self.scatter,
+            "rounding_error": self.rounding_error,
+            "rounding_peak": self.rounding_peak,
+        }
 
     @classmethod
     def from_record(cls, record: SavedFields) -> Moments:
-        return cls(Centre.from_record(record), record.array("scatter", "d d"), record.array("rounding_error", "d"))
+        return cls(
+            Centre.from_record(record),
+            record.array("scatter", "d d"),
+            record.array("rounding_error", "d"),
+            rounding_peak=record.array("rounding_peak", "d", None),
+        )
 
     @property
     def count(self) -> float:
@@ -162,7 +174,13 @@ class Moments:
             scatter += between * between
         else:
             add_outer(scatter, between, between)
-        return Moments(centre, scatter, self.rounding_error + other.rounding_error)
+        peaks = [peak for peak in (self.rounding_peak, other.rounding_peak) if peak is not None]
+        return Moments(
+            centre,
+            scatter,
+            self.rounding_error + other.rounding_error,
+            rounding_peak=np.max(peaks, 0) if peaks else None,
+        )
 
     def variance(self, ddof: float = 1) -> Vector:
         """Return each column's variance.

@@ -289,7 +289,10 @@ class PCAResult:
     @cached_job
     def bounds(self) -> Bounds | None:
         """Every singular value and how well it is known, if the fit found them or kept what they come from."""
-        return self.spectrum.bounds or self.bounds_under(self.options.request())
+        found = self.spectrum.bounds
+        return (
+            found if found and (found.low == found.high).all() else self.bounds_under(self.options.request()) or found
+        )
 
     def bounds_under(self, request: Request) -> Bounds | None:
         """Return the same under another centring or scaling, if the fit kept sufficient statistics."""

@@ -63,7 +63,7 @@ class Folds:
         def summarise(part: Block) -> Folds:
             places = fold_numbers(part, ignored)
             part = part if scores is None else _scored(scores, part)
-            return cls(tuple(block_moments(part.without(places != fold), precise=True) for fold in range(FOLDS)))
+            return cls(tuple(block_moments(part.without(places != fold), precision="full") for fold in range(FOLDS)))
 
         if not block.on_host or not len(block):
             parts = (part for _, part in block.sub_blocks(on_device=True))

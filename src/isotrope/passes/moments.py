@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from isotrope.compute.plan import Plan, Split
+from isotrope.compute.plan import Plan, Precision, Split
 from isotrope.core.arrays import (
     FLOAT32,
     FLOAT64,
@@ -57,7 +57,7 @@ def moments_of(source: Source, diagonal: bool = False) -> Moments:
         moments = source.reduce(block_variances)
     else:
         require_room(3 * width**2, f"The covariance of {width:,} columns", "For its leading components, use PCA.")
-        moments = source.reduce(partial(block_moments, precise=True), width**2)
+        moments = source.reduce(partial(block_moments, precision="full"), width**2)
     if hidden is None:
         return moments
     # Filled cells sit at their expected values, so their own variance has to be put back.
@@ -66,11 +66,11 @@ def moments_of(source: Source, diagonal: bool = False) -> Moments:
     return replace(moments, scatter=moments.scatter + hidden)
 
 
-def block_moments(block: Block, precise: bool = False) -> Moments:
-    """Gather the mean and scatter. Unless they must be ``precise``, float32 input may be rounded as float32 is."""
+def block_moments(block: Block, precision: Precision = "input") -> Moments:
+    """Gather the mean and scatter, in the cheapest arithmetic that is as exact as asked."""
     if not block.count:
         return _no_moments(block, block.width, block.width)
-    return _first_in_range(scatter_by, block, block.planner.scatter(block, precise))
+    return _first_in_range(scatter_by, block, block.planner.scatter(block, precision))
 
 
 def block_variances(block: Block) -> Moments:
@@ -84,7 +84,8 @@ def _first_in_range(gather: Callable[[Plan, Block], Moments | None], block: Bloc
     for plan in plans:
         if moments := gather(plan, block):
             return moments
-        block.check_finite()
+        if block.dtype.kind not in "iub":
+            block.check_finite()
     return block.refuse()
 
 
@@ -100,6 +101,10 @@ def scatter_by(plan: Plan, block: Block) -> Moments | None:
         return at_once(block.values, diagonal=False)
     sample = block.sample()
     origin, rounding, exact = _origin(sample, plan.split), ROUNDING[FLOAT64], False
+    if plan.kernel == "packed":
+        from isotrope.passes.packed import packed_scatter
+
+        return None if has_wide_integers(block.dtype, origin) else packed_scatter(plan, block, origin, sample)
     if plan.arithmetic == FLOAT32:
         mean_squares = column_squares(np.subtract(sample, origin, dtype=FLOAT64)) / len(sample)
         if exact := block.dtype.kind in "iub":

@@ -6,10 +6,12 @@ import math
 from typing import NamedTuple
 
 from isotrope.compute.plan import ITERATION_PASSES, Costs
+from isotrope.core.arrays import FLOAT64
 from isotrope.core.errors import InputError, option
 from isotrope.core.resources import DIRECT_COPIES, fits, require_room
 from isotrope.core.schema import Schema
 from isotrope.core.standardization import TOLERANCES
+from isotrope.solvers.check import PROBES
 from isotrope.solvers.eigh import lapack_cost, pass_cost
 from isotrope.solvers.estimate import Request
 from isotrope.solvers.lanczos import (
@@ -29,6 +31,10 @@ _HANDLING = 1200
 _SHARE_GAMBLE = 3
 # How much slower narrow products are in a job too small for the compiled loops.
 _UNCOMPILED = 2
+# The subspace route keeps no moments and may have to hand over, so it must cost under this share of the other.
+_SUBSPACE_GAMBLE = 0.8
+# What it pays to find every axis of its matrix and not only a few, over d ** 3.
+_ALL_AXES = 3
 # Below this cost, any route takes a few milliseconds, and the one that keeps its moments is the most useful.
 _NEGLIGIBLE = 2e8
 
@@ -60,11 +66,21 @@ def choose(n_rows: int, schema: Schema, request: Request, costs: Costs) -> list[
     unit = schema.dtype.itemsize // 4
     if n < d:
         direct = [Route("gram", f"there are more columns ({d:,}) than rows ({n:,})"), _QR]
-        squaring = n * d * (unit * (n / 2 + count + 3 * PASS_OVERHEAD) + costs.rereading)
+        squaring = (
+            n
+            * d
+            * (
+                unit * ((costs.scatter if costs.density == 1 else 1) * n / 2 + count + 3 * PASS_OVERHEAD)
+                + costs.rereading
+            )
+        )
         room = DIRECT_COPIES * n**2 + 3 * count * d + n * d * (costs.rereading > 0)
     else:
         direct = [Route("covariance", f"one pass gives the products of all {d:,} columns"), _QR]
         squaring, room = n * d * (unit * costs.scatter * d / 2 + costs.rereading), DIRECT_COPIES * d**2
+
+        if (finished := _subspace_cost(n, d, request, costs)) < _SUBSPACE_GAMBLE * squaring:
+            direct, squaring = [Route("subspace", "a few components of a tall float64 matrix"), *direct], finished
 
     squaring += _HANDLING * order**2
 
@@ -77,6 +93,14 @@ def choose(n_rows: int, schema: Schema, request: Request, costs: Costs) -> list[
     what = f"Finding {'all ' if count == order else ''}{count:,} components of {n:,} x {d:,} data"
     require_room(room, what, f"Ask for a few leading ones, as with {option('n_components', 50)}.")
     return direct
+
+
+def _subspace_cost(n: int, d: int, request: Request, costs: Costs) -> float:
+    """Estimate a scatter in int16 and a pass in float64, for float64 data, beyond the usual eigenproblem."""
+    if costs.coarse == costs.scatter or not (count := request.truncation.count):
+        return math.inf
+    vectors = block_size(count) + PROBES + PASS_OVERHEAD
+    return n * d * (costs.coarse * d + costs.product(FLOAT64) * vectors + 2 * costs.rereading) + _ALL_AXES * d**3
 
 
 def _iteration_budget(n: int, schema: Schema, request: Request, costs: Costs, squaring: float) -> float:

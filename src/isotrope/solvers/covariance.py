@@ -7,17 +7,17 @@ from functools import partial
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, Matrix, Vector, add_outer
+from isotrope.compute.plan import Precision
+from isotrope.core.arrays import FLOAT64, ROUNDING, Matrix, add_outer
 from isotrope.core.moments import Moments
 from isotrope.core.schema import Schema
 from isotrope.core.standardization import TOLERANCES, Standardization
 from isotrope.core.truncation import Truncation
 from isotrope.passes.moments import block_moments
 from isotrope.solvers.check import probes
-from isotrope.solvers.eigh import count_for_share, eigenpairs
+from isotrope.solvers.eigh import MatrixError, eigenpairs
 from isotrope.solvers.equilibrate import equilibrated_eigh
 from isotrope.solvers.estimate import Estimate, Request, Sketch, rank_limit, wants_all
-from isotrope.solvers.lanczos import Ritz
 from isotrope.solvers.refine import refine
 from isotrope.sources.source import Source
 
@@ -30,6 +30,8 @@ _NEAR_SQUARE = 8
 # Equilibration is tried before refining k axes on n rows once n k exceeds this times d ** 2. It then takes under a
 # quarter of refinement's time.
 _EQUILIBRATION = 40
+# A scatter whose rounding is under this share of its trace was gathered in float64, or exactly.
+_EXACT = 1e-10
 
 
 def solve(source: Source, request: Request) -> Estimate | None:
@@ -38,11 +40,12 @@ def solve(source: Source, request: Request) -> Estimate | None:
     near_square = (
         truncation.count is None and not truncation.by_variance and source.estimated_rows < _NEAR_SQUARE * schema.width
     )
-    for precise in (True,) if near_square else (False, True):
-        moments = source.reduce(partial(block_moments, precise=precise), schema.width**2)
+    ladder: tuple[Precision, ...] = ("full",) if near_square else ("input", "full")
+    for precision in ladder:
+        moments = source.reduce(partial(block_moments, precision=precision), schema.width**2)
         estimate = from_moments(moments, schema, request)
-        final = precise or moments.rounding_error.sum() < np.finfo(FLOAT32).eps * moments.sum_of_squares.sum()
-        if not (estimate.whole or estimate.residual_is_sure()):
+        final = precision == "full" or moments.rounding_error.sum() <= _EXACT * moments.sum_of_squares.sum()
+        if not (estimate.has_all_axes or estimate.residual_is_sure()):
             estimate = from_moments(moments, schema, request, whole=True)
         if not estimate.residual_is_sure():
             if not final:  # Rounding hides the unkept values, which counts and outlier limits need.
@@ -61,8 +64,10 @@ def _refined(estimate: Estimate, moments: Moments, source: Source, final: bool) 
     standardization, request, width = estimate.standardization, estimate.request, source.schema.width
     if _needs_equilibration(standardization, request) or standardization.centre.rows < width:
         return None
-    if not estimate.whole:
+    if not estimate.has_all_axes:
         estimate = from_moments(moments, source.schema, request, whole=True)
+        if estimate.meets_tolerance():
+            return estimate
     # Often the scatter is accurate, and the weak axes were lost only because the columns' units differ.
     if _EQUILIBRATION * width**2 < standardization.centre.rows * np.count_nonzero(estimate.exceeds_tolerance()):
         equilibrated = from_moments(moments, source.schema, request, graded=True)
@@ -82,60 +87,40 @@ def _needs_equilibration(standardization: Standardization, request: Request) -> 
     return (request.invert or wants_all(standardization, request)) and standardization.is_graded
 
 
+def standardized_scatter(
+    moments: Moments, standardization: Standardization, request: Request
+) -> tuple[Matrix, MatrixError]:
+    """Return the scatter about the centre and in the units that the request asks for."""
+    scatter, error = moments.scatter, MatrixError(moments.rounding_error, moments.rounding_peak)
+    if not request.center:
+        offset = moments.mean * moments.count**0.5
+        scatter, error = scatter.copy(), error._replace(entries=error.entries + ROUNDING[FLOAT64] * offset**2)
+        add_outer(scatter, offset, offset)
+    if (scale := standardization.scale) is not None:
+        scatter, error = scatter / scale / scale[:, None], error.mapped(lambda part: part / scale**2)
+    return scatter, error
+
+
 def from_moments(
     moments: Moments, schema: Schema, request: Request, whole: bool = False, graded: bool = False
 ) -> Estimate:
+    """Decompose a scatter: ``whole`` for every axis, and ``graded`` for each value to its own size."""
     standardization = request.standardization(schema, moments.centre, moments.sum_of_squares)
-    scatter, rounding_error = moments.scatter, moments.rounding_error
-    if not request.center:
-        offset = moments.mean * moments.count**0.5
-        scatter, rounding_error = scatter.copy(), rounding_error + ROUNDING[FLOAT64] * offset**2
-        add_outer(scatter, offset, offset)
-    if standardization.scale is not None:
-        scatter, rounding_error = (
-            scatter / standardization.scale / standardization.scale[:, None],
-            rounding_error / standardization.scale**2,
-        )
-    vectors = probes(schema.width)
+    scatter, error = standardized_scatter(moments, standardization, request)
+    vectors, total_error = probes(schema.width), error.of_trace(scatter)
     images = vectors.dot(scatter)
     # Constant columns stay out, so that every axis is exactly zero on them.
-    varying = standardization.sum_of_squares.nonzero()[0]
+    varying, limit = standardization.sum_of_squares.nonzero()[0], rank_limit(standardization, request)
     if len(varying) < schema.width:
-        scatter, rounding_error = scatter.take(varying, 0).take(varying, 1), rounding_error[varying]
-    limit = rank_limit(standardization, request)
+        scatter, error = scatter.take(varying, 0).take(varying, 1), error.mapped(lambda part: part[varying])
     if graded or _needs_equilibration(standardization, request):
-        found = equilibrated_eigh(scatter, rounding_error)
+        values, axes, errors = equilibrated_eigh(scatter, error).first(limit)
     else:
-        found = _leading_pairs(
-            scatter, rounding_error, limit, schema, replace(request, truncation=Truncation()) if whole else request
-        )
-    values, axes, errors = found.first(limit)
+        wanted = replace(request, truncation=Truncation()) if whole else request
+        values, axes, errors = eigenpairs(scatter, error, limit, TOLERANCES[schema.dtype][0], wanted)
+    independent = error.deviations(values, axes)
     if len(varying) < schema.width:
         narrow, axes = axes, np.zeros((len(axes), schema.width))
         axes[:, varying] = narrow
-    sketch = Sketch(vectors, images, values, axes)
-    return Estimate(
-        standardization,
-        request,
-        values,
-        errors,
-        axes,
-        len(values) == limit,
-        sketch,
-        moments,
-        np.add.reduce(rounding_error),
-    )
-
-
-def _leading_pairs(scatter: Matrix, rounding_error: Vector, limit: int, schema: Schema, request: Request) -> Ritz:
-    """Return as many pairs as the request keeps, or more."""
-    truncation, rtol = request.truncation, TOLERANCES[schema.dtype][0]
-    if (
-        truncation.share
-        and truncation.by_variance
-        and (count := count_for_share(scatter, truncation.share, rtol, request.seed)) < limit
-    ):
-        found = eigenpairs(scatter, rounding_error, count, rtol, request)
-        if (found.values - found.errors).sum() > truncation.share * scatter.trace():
-            return found
-    return eigenpairs(scatter, rounding_error, min(truncation.count or limit, limit), rtol, request)
+    sketch, whole = Sketch(vectors, images, values, axes), len(values) == limit
+    return Estimate(standardization, request, values, errors, axes, whole, sketch, moments, total_error, independent)

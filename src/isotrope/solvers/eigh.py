@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+import math
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from isotrope.compute.device import Device
-from isotrope.compute.plan import Planner
 from isotrope.compute.threads import quiet_blas, single_threaded_blas, times
-from isotrope.core.arrays import Matrix, Vector
+from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Vector
+from isotrope.core.standardization import TOLERANCES
+from isotrope.core.truncation import Truncation
 from isotrope.solvers.estimate import Request
 from isotrope.solvers.lanczos import (
     FIRST_GUESS,
@@ -26,8 +30,18 @@ from isotrope.solvers.lanczos import (
 
 # How far LAPACK's eigenvalues may be off, as a share of the largest.
 _LAPACK_ERROR = 16 * float(np.finfo(float).eps)
+# The same in float32. Vectors that are orthogonal to that precision are so to its square after one Newton step.
+_FLOAT32_ERROR, _NEWTON_ERROR = 8 * float(np.finfo(FLOAT32).eps), 1e-11
+# An eigenvalue of stochastically rounded data errs by more than this many standard deviations once in 500 million.
+_DEVIATIONS = 6.0
+# Pairs found beyond those that are kept, which open a gap below them and show how many values lie close.
+_SPARE = 8
+# Bisection and inverse iteration beat divide and conquer for up to one pair in this many.
+_BISECTED = 14
+# The columns that LAPACK reduces at a time.
+_PANEL = 16
 # For a matrix of order m, LAPACK takes this times m ** 3 float32 multiply-adds: for all the vectors, and for a few.
-_ALL_COST, _FEW_COST = 8.0, 4.0
+_ALL_COST, _FEW_COST = 8.0, 3.0
 # Iteration multiplies in float64, which costs this many times as much as float32.
 _ITERATION_COST = 2.0
 # Below this order, iteration saves less than its calls cost.
@@ -39,7 +53,7 @@ _GUESSED_FROM = 1024
 
 
 def lapack_cost(order: int, count: int) -> float:
-    return (_FEW_COST if 5 * count <= order else _ALL_COST) * order**3
+    return (_FEW_COST if 3 * count <= order else _ALL_COST) * order**3
 
 
 def pass_cost(order: int, count: int) -> float:
@@ -48,26 +62,96 @@ def pass_cost(order: int, count: int) -> float:
     return (step + PASS_OVERHEAD) * _ITERATION_COST * order**2 + orthogonalization_cost(count, step, order)
 
 
-def eigenpairs(matrix: Matrix, rounding_error: Vector, count: int, rtol: float, request: Request) -> Ritz:
-    """Return at least ``count`` leading pairs.
+class MatrixError(NamedTuple):
+    """How far a matrix of sums of products may be off.
 
-    Entry (i, j) of the matrix may be off by ``sqrt(rounding_error[i] * rounding_error[j])``.
+    Entry (i, j) errs by up to ``sqrt(entries[i] * entries[j])``. If its columns were rounded stochastically before they
+    were multiplied, ``peak`` holds the largest variance of that rounding in each.
     """
-    values, vectors, errors = (
-        _on_device(matrix, count, request.planner.device)
-        or _by_iteration(matrix, count, rtol, request.seed)
-        or (*_by_lapack(matrix, count, request.planner), 0.0)
-    )
-    largest = values[0] if len(values) else 0.0
-    return Ritz(values, vectors, (vectors * vectors).dot(rounding_error) + (errors + _LAPACK_ERROR * largest))
+
+    entries: Vector
+    peak: Vector | None = None
+
+    def mapped(self, function: Callable[[Vector], Vector]) -> MatrixError:
+        return MatrixError(function(self.entries), None if self.peak is None else function(self.peak))
+
+    def of_trace(self, matrix: Matrix) -> float:
+        random = (
+            0
+            if self.peak is None
+            else 2 * _DEVIATIONS * np.linalg.norm(np.sqrt(np.abs(matrix.diagonal())) * np.sqrt(self.peak))
+        )
+        return float(np.add.reduce(self.entries) + random)
+
+    def deviations(self, values: Vector, vectors: Matrix) -> Vector | None:
+        """Bound the random part of leading eigenvalues' errors, which is independent from one to the next.
+
+        Rounding the data X by E moves an eigenvalue by 2 (Xv)'(Ev), a sum of independent terms.
+        """
+        if self.peak is None:
+            return None
+        return 2 * _DEVIATIONS * np.sqrt(np.maximum(values, 0)) * np.sqrt(_along(self.peak, vectors, len(values)))
+
+    def along(self, values: Vector, vectors: Matrix, order: int) -> Vector:
+        """Bound the whole error of leading eigenvalues."""
+        errors = _along(self.entries, vectors, len(values))
+        if not len(values) or (random := self.deviations(values, vectors)) is None:
+            return errors
+        # Among c values that lie close together the errors form a random matrix, whose norm grows as sqrt(2 c).
+        reach = 2 * random * (1 + math.sqrt(2 * order) / _DEVIATIONS)
+        close = (-values).searchsorted(reach - values, "right") - (-values).searchsorted(-reach - values)
+        close += (order - len(values)) * (values - reach <= values[-1])
+        return errors + random * (1 + np.sqrt(2 * (close - 1)) / _DEVIATIONS)
 
 
-def count_for_share(matrix: Matrix, share: float, rtol: float, seed: int) -> int:
+def _along(variances: Vector, vectors: Matrix, count: int) -> Vector:
+    """Return the columns' variances along ``count`` axes. Those past the last of the ``vectors`` get the largest."""
+    known = (vectors * vectors).dot(variances)
+    return known if len(known) == count else np.append(known, np.full(count - len(known), variances.max()))
+
+
+def eigenpairs(matrix: Matrix, error: MatrixError, limit: int, rtol: float, request: Request) -> Ritz:
+    """Return as many leading pairs as the request keeps, or more, up to ``limit``. Values may outnumber vectors."""
+    truncation, order = request.truncation, len(matrix)
+    count = min(truncation.count or limit, limit)
+    found = _on_device(matrix, min(count + _SPARE, order), request.planner.device)
+    if not found and truncation.by_variance:
+        count = min(_count_for_share(matrix, rtol, request), limit)
+    if not found and (found := _by_iteration(matrix, count, rtol, request.seed)):
+        sure = found.values[:count] - found.errors[:count] - error.along(found.values, found.vectors, order)[:count]
+        found = (
+            found
+            if not truncation.by_variance or truncation.reached(np.sqrt(np.abs(sure)), matrix.trace()) <= count
+            else None
+        )
+    if not found:
+        found, count = _by_lapack(matrix, limit, rtol, request)
+    values, vectors, errors = found
+    errors = errors + _LAPACK_ERROR * values[:1] + error.along(values, vectors, order)
+    return Ritz(values, vectors, errors).first(count)
+
+
+def rough_eigenpairs(matrix: Matrix, error: MatrixError) -> Ritz:
+    """Return all the pairs, found in float32."""
+    from scipy.linalg import eigh
+
+    unit = matrix.trace()
+    values, columns = eigh(_in_float32(matrix, unit).T, overwrite_a=True, check_finite=False, driver="evd")
+    values, vectors = values[::-1].astype(FLOAT64) * unit, columns.T[::-1].astype(FLOAT64)
+    return Ritz(values, vectors, _FLOAT32_ERROR * values[0] + error.along(values, vectors, len(matrix)))
+
+
+def _in_float32(matrix: Matrix, unit: float) -> Array:
+    return np.divide(matrix, unit, out=np.empty(matrix.shape, FLOAT32), casting="same_kind")
+
+
+def _count_for_share(matrix: Matrix, rtol: float, request: Request) -> int:
     """Return how many pairs to ask for first: as many as should reach the share, if iteration would find them."""
-    order = len(matrix)
+    order, share = len(matrix), request.truncation.share or 1
     if order < _GUESSED_FROM:
         return order
-    count = likely_count(lambda rows: times(rows, matrix), _start(order, FIRST_GUESS, seed), matrix.trace(), share)
+    start = _start(order, FIRST_GUESS, request.seed)
+    count = likely_count(lambda rows: times(rows, matrix), start, matrix.trace(), share)
     return count if _affordable_passes(order, count, rtol) else order
 
 
@@ -103,20 +187,65 @@ def _by_iteration(matrix: Matrix, count: int, rtol: float, seed: int) -> Ritz | 
         unit=matrix.trace() or 1.0,
     )
     with single_threaded_blas():
-        found = lanczos.from_random(_start(order, count, seed), count)
-    return found and found.first(count)
+        return lanczos.from_random(_start(order, count, seed), count)
 
 
-def _by_lapack(matrix: Matrix, count: int, planner: Planner) -> tuple[Vector, Matrix]:
-    order, values = len(matrix), None
-    if planner.few_eigenpairs(order, count):
-        from scipy.linalg import eigh
-
-        # SciPy has a BLAS of its own, whose threads would fight NumPy's idle ones for the cores.
-        with quiet_blas(order):
-            values, columns = eigh(matrix.T, subset_by_index=(order - count, order - 1), check_finite=False)
-    # Asked for a few, LAPACK can lose members of a cluster that the cut passes through.
-    if values is None or len(values) < count:
+def _by_lapack(matrix: Matrix, limit: int, rtol: float, request: Request) -> tuple[Ritz, int]:
+    """Return leading pairs, and how many of their values the caller may use. The others only show what lies close."""
+    order, truncation = len(matrix), request.truncation
+    # A share of the singular values sums the weakest of them too, whose error bars need their vectors.
+    likely = truncation.count or (order // 4 if truncation.by_variance else order)
+    if not request.planner.few_eigenpairs(order, likely) or not 0 < matrix.trace() < np.inf:
         with quiet_blas(order) if order < _THREADS_HELP_FROM else nullcontext():
             values, columns = np.linalg.eigh(matrix)
-    return values[::-1], columns.T[::-1].copy()
+        return Ritz(values[::-1], columns.T[::-1].copy(), np.zeros(order)), limit
+    import scipy.linalg  # noqa: F401  Its BLAS must be loaded before it can be limited.
+
+    # SciPy has a BLAS of its own, whose threads would fight NumPy's idle ones for the cores.
+    with quiet_blas(order):
+        rough = rtol == TOLERANCES[FLOAT32][0]
+        values, vectors = _by_tridiagonal(matrix, FLOAT32 if rough else FLOAT64, truncation)
+        count = min(max(len(vectors) - _SPARE, truncation.count or 0) + truncation.by_variance, len(vectors), limit)
+        if rough:
+            return _rayleigh_ritz(matrix, vectors, values), count
+        return Ritz(values, vectors, np.zeros(len(values))), limit if len(values) == order else count
+
+
+def _by_tridiagonal(matrix: Matrix, dtype: DType, truncation: Truncation) -> tuple[Vector, Matrix]:
+    """Reduce to tridiagonal form, and transform back only the vectors that are kept, and a few more."""
+    from scipy.linalg import eigh_tridiagonal, get_lapack_funcs
+
+    order, unit = len(matrix), matrix.trace()
+    reduce, transform = get_lapack_funcs(("sytrd", "ormqr"), dtype=dtype)
+    scaled = _in_float32(matrix, unit) if dtype == FLOAT32 else matrix / unit
+    reflectors, diagonal, beside, factors, _ = reduce(scaled.T, lower=True, lwork=_PANEL * order, overwrite_a=True)
+    values, wanted = np.empty(0), (truncation.count or order) + _SPARE
+    if _BISECTED * wanted < order:
+        with suppress(np.linalg.LinAlgError):
+            values, columns = eigh_tridiagonal(diagonal, beside, select="i", select_range=(order - wanted, order - 1))
+    # Asked for a few, LAPACK can lose members of a cluster that the cut passes through.
+    if len(values) < wanted:
+        values, columns = eigh_tridiagonal(diagonal, beside)
+    values = values[::-1].astype(FLOAT64) * unit
+    kept = truncation.count or truncation.reached(np.sqrt(np.maximum(values, 0)), unit)
+    vectors = np.asfortranarray(columns[:, ::-1][:, : kept + _SPARE])
+    vectors[1:] = transform("L", "N", reflectors[1:, :-1], factors, vectors[1:], 8 * _PANEL * order)[0]
+    return values, vectors.T.astype(FLOAT64)
+
+
+def _rayleigh_ritz(matrix: Matrix, vectors: Matrix, rough: Vector) -> Ritz:
+    """Win back in float64 what float32 lost: a value's error is its residual squared, over the gap to those outside."""
+    vectors = 1.5 * vectors - 0.5 * times(vectors @ vectors.T, vectors)  # A Newton step to orthonormal rows.
+    images = times(vectors, matrix)
+    values, turn = np.linalg.eigh(times(images, vectors.T))
+    values, turn = values[::-1], turn.T[::-1].copy()
+    vectors, images = times(turn, vectors), times(turn, images)
+    residuals = np.linalg.norm((images - values[:, None] * vectors) / rough[0], axis=1) * rough[0]
+    gaps = values - rough[len(values) - 1] - _FLOAT32_ERROR * rough[0]
+    # Without a gap, the vectors need not even be the leading ones, and only float32's own error can be promised.
+    errors = np.where(
+        gaps > residuals,
+        residuals * (residuals / np.maximum(gaps, residuals + np.finfo(float).tiny)),
+        _FLOAT32_ERROR * rough[0],
+    )
+    return Ritz(values, vectors, errors + _NEWTON_ERROR * rough[0])

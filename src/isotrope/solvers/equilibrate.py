@@ -6,6 +6,7 @@ import numpy as np
 
 from isotrope.core.arrays import FLOAT64, ROUNDING, Matrix, Vector
 from isotrope.core.moments import leaf_rows
+from isotrope.solvers.eigh import MatrixError
 from isotrope.solvers.lanczos import Ritz
 
 # A plain SVD is off by about 1e-16 of the largest value, which below this share of it is more than rtol.
@@ -42,12 +43,12 @@ def singular_axes(factor: Matrix, limit: int, relative: bool) -> tuple[Vector, M
     return (values * (work[0] / work[1]))[:limit], (right if tall else left).T[:limit]
 
 
-def equilibrated_eigh(scatter: Matrix, rounding_error: Vector) -> Ritz:
-    """Return all the eigenpairs, through a factor of the correlations. ``rounding_error`` is as for `eigenpairs`."""
+def equilibrated_eigh(scatter: Matrix, error: MatrixError) -> Ritz:
+    """Return all the eigenpairs, through a factor of the correlations."""
     # A diagonal entry that has cancelled says nothing of its column's size. The rounding in its row still does.
-    lengths = np.sqrt(np.maximum(scatter.diagonal(), rounding_error + np.finfo(float).tiny))
+    lengths = np.sqrt(np.maximum(scatter.diagonal(), error.entries + np.finfo(float).tiny))
     sizes, vectors = np.linalg.eigh(scatter / lengths / lengths[:, None])
     values, axes = singular_axes(np.sqrt(np.maximum(sizes, 0))[:, None] * vectors.T * lengths, len(sizes), True)
     # Raising a negative eigenvalue to zero moves the correlations by as much.
     moved = ROUNDING[FLOAT64] * sizes[-1] + max(-sizes[0], 0)
-    return Ritz(values**2, axes, axes**2 @ (rounding_error + moved * lengths**2))
+    return Ritz(values**2, axes, axes**2 @ (moved * lengths**2) + error.along(values**2, axes, len(sizes)))

@@ -97,6 +97,7 @@ class Estimate:
 
     ``whole`` says that it has every non-zero eigenvalue. ``stats`` is what the solver gathered, if more rows can be
     merged into it. ``total_error`` is how far the scatter's trace may be off, beyond float64's rounding.
+    ``independent`` is the part of each error bar that adds in quadrature when eigenvalues are summed.
     """
 
     standardization: Standardization
@@ -108,10 +109,15 @@ class Estimate:
     sketch: Sketch
     stats: SufficientStats | None = None
     total_error: float = 0.0
+    independent: Vector | None = None
 
     @property
     def values(self) -> Vector:
         return np.sqrt(np.maximum(self.eigenvalues, 0))
+
+    @property
+    def has_all_axes(self) -> bool:
+        return self.whole and len(self.axes) == len(self.eigenvalues)
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -152,9 +158,13 @@ class Estimate:
         """Say whether every spectrum within the error bars gives the same count."""
         if self.request.truncation.share in (None, 1) or not self.standardization.total:
             return True
-        return (
-            self.bounds.agreed_count(lambda values: kept_count(values, self.standardization, self.request)) is not None
-        )
+        bounds = self.bounds
+        if self.request.truncation.by_variance and (random := self.independent) is not None:
+            # The rule only sums the kept values, so each answers for its share of their sum's error.
+            errors = self.errors - random + random**2 / (np.linalg.norm(random[: self.count]) or 1)
+            errors[0] += self.total_error
+            bounds = Bounds.of(self.eigenvalues, errors)
+        return bounds.agreed_count(lambda values: kept_count(values, self.standardization, self.request)) is not None
 
     def meets_tolerance(self) -> bool:
         return not np.count_nonzero(self.exceeds_tolerance()[: self.count]) and self.count_is_sure()

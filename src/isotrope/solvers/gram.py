@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -10,23 +11,25 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, DType, Matrix
+from isotrope.compute.plan import Plan
+from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, DType, Matrix, add_outer
 from isotrope.core.errors import InputError
 from isotrope.core.moments import tsqr
 from isotrope.core.projection import SOLVING_OFFSET, split_mean
 from isotrope.core.standardization import TOLERANCES
 from isotrope.passes.moments import block_variances
 from isotrope.solvers.check import probes
-from isotrope.solvers.eigh import eigenpairs
+from isotrope.solvers.eigh import MatrixError, eigenpairs
 from isotrope.solvers.estimate import Estimate, Request, Sketch, kept_count, rank_limit, suits_float32
 from isotrope.solvers.qr import from_factor
 from isotrope.solvers.residual import MANY_PROBES
 from isotrope.sources.source import InMemory, Source, share
 
 Result = TypeVar("Result")
+Slabs = Iterator[tuple[slice, Any]]
 
 
-class _Slabs:
+class _Columns:
     """The standardized rows' columns, a few at a time. They are only roughly centred: `centred` finishes the job."""
 
     def __init__(self, source: Source, request: Request) -> None:
@@ -44,33 +47,68 @@ class _Slabs:
     def centred(self, rows: Matrix) -> Matrix:
         return rows - np.outer(self.along_mean, self.along_mean @ rows)
 
-    def each(self, work: Callable[[Iterator[tuple[slice, Any]]], Result], dtype: DType) -> list[Result]:
-        """Give each thread its own run of slabs."""
+    def each(self, work: Callable[[Slabs], Result], dtype: DType | None, step: int = 0) -> list[Result]:
+        """Give each thread its own run of slabs, ``step`` columns wide. Without a type, they come as stored."""
         block, scale, height = self.block, self.standardization.scale, len(self.block)
-        step = block.tile_length(height, dtype, 8 * height)
+        step = step or block.tile_length(height, dtype or block.dtype, 8 * height)
 
-        def slabs(span: slice) -> Iterator[tuple[slice, Any]]:
+        def slab_of(columns: slice) -> Any:
+            if dtype is None:
+                return block.columns(columns).read()
+            slab = next(block.columns(columns).tiles(self.origin[columns].astype(dtype), dtype, height)).dense
+            return slab if scale is None else slab / block.send(scale[columns].astype(dtype))
+
+        def slabs(span: slice) -> Slabs:
             for start in range(span.start, span.stop, step):
-                columns = slice(start, min(start + step, span.stop))
-                origin = self.origin[columns].astype(dtype)
-                slab = next(block.columns(columns).tiles(origin, dtype, height)).dense
-                yield columns, slab if scale is None else slab / block.send(scale[columns].astype(dtype))
+                yield (columns := slice(start, min(start + step, span.stop))), slab_of(columns)
 
-        return share(
-            lambda span: work(slabs(span)), block.width, block, block.planner.threads(block, height**2, height / 2)
-        )
+        n_threads = block.planner.threads(block, height**2, height / 2)
+        return share(lambda span: work(slabs(span)), block.width, block, n_threads)
 
-    def gram(self, dtype: DType) -> Matrix:
-        def total(slabs: Iterator[tuple[slice, Any]]) -> Matrix:
+    def gram(self, plan: Plan) -> tuple[Matrix, MatrixError] | None:
+        """Return the products of the centred rows, or None if they are out of the plan's range."""
+        if (found := self._packed(plan) if plan.kernel == "packed" else self._by_blas(plan)) is None:
+            return None
+        gram, error = found
+        if self.along_mean.any():  # Project the direction of the mean out of both sides.
+            image = gram @ self.along_mean
+            image -= self.along_mean * (image @ self.along_mean / 2)
+            add_outer(gram, -image, self.along_mean)
+            add_outer(gram, -self.along_mean, image)
+        return gram, error
+
+    def _by_blas(self, plan: Plan) -> tuple[Matrix, MatrixError]:
+        def total(slabs: Slabs) -> Matrix:
             products = self.block.zeros(len(self.block), len(self.block))
             for _, slab in slabs:
                 self.block.add_products(products, columns := slab.T, columns)
             return self.block.fetch(products)
 
-        return reduce(operator.add, self.each(total, dtype))
+        gram = reduce(operator.iadd, self.each(total, plan.arithmetic, plan.tile_rows))
+        return gram, MatrixError(ROUNDING[plan.arithmetic] * gram.diagonal())
 
-    def root(self) -> Matrix:
-        def factor(slabs: Iterator[tuple[slice, Any]]) -> Matrix:
+    def _packed(self, plan: Plan) -> tuple[Matrix, MatrixError] | None:
+        from isotrope.passes.packed import accumulator
+
+        block, exact = self.block, plan.arithmetic != FLOAT64 and self.block.dtype.kind != "f"
+        rounds = plan.arithmetic != FLOAT64 and not exact
+        size = math.sqrt(self.standardization.total / (len(block) * block.width)) if rounds else 1
+
+        def total(slabs: Slabs) -> Any:
+            products = None
+            for columns, slab in slabs:
+                products = products or accumulator(plan, block, len(block), columns.start, sizes=size)
+                products.add(slab.T)
+            return products
+
+        parts = self.each(total, None if exact else FLOAT32 if rounds else FLOAT64, plan.tile_rows)
+        if (found := reduce(operator.iadd, parts).result(center=False)) is None:
+            return None
+        gram, sums = found
+        return gram, MatrixError(ROUNDING[FLOAT64] * gram.diagonal() + sums.variance, sums.peak if rounds else None)
+
+    def r_factor(self) -> Matrix:
+        def factor(slabs: Slabs) -> Matrix:
             parts = (self.centred(self.block.fetch(slab)).T for _, slab in slabs)
             return reduce(tsqr, parts, np.zeros((0, len(self.block))))
 
@@ -83,7 +121,7 @@ class _Slabs:
             self.block.send(self.centred(left_vectors.T).T.astype(dtype)),
         )
 
-        def write(slabs: Iterator[tuple[slice, Any]]) -> None:
+        def write(slabs: Slabs) -> None:
             for columns, slab in slabs:
                 out[:, columns] = self.block.fetch(left @ slab)
 
@@ -93,19 +131,20 @@ class _Slabs:
 
 
 def solve(source: Source, request: Request) -> Estimate:
-    slabs = _Slabs(source, request)
+    slabs = _Columns(source, request)
     standardization, rtol = slabs.standardization, TOLERANCES[slabs.standardization.schema.dtype][0]
     limit, vectors = rank_limit(standardization, request), probes(len(slabs.block), MANY_PROBES)
-    for dtype in (FLOAT32, FLOAT64) if suits_float32(standardization, request) else (FLOAT64,):
-        gram = slabs.gram(dtype)
-        rounding_error = ROUNDING[dtype] * gram.diagonal()
-        gram = slabs.centred(slabs.centred(gram).T)
-        found = eigenpairs(gram, rounding_error, min(request.truncation.count or limit, limit), rtol, request)
-        values, left_vectors, errors = found.first(limit)
+    as_stored = slabs.block.weights is None and standardization.scale is None
+    for plan in slabs.block.planner.gram(slabs.block, suits_float32(standardization, request), as_stored):
+        if (found := slabs.gram(plan)) is None:
+            continue
+        gram, dtype = found[0], plan.arithmetic if plan.arithmetic.kind == "f" else standardization.schema.dtype
+        values, left_vectors, errors = eigenpairs(*found, limit, rtol, request)
         sketch = Sketch(vectors, vectors @ gram, values, left_vectors)
         estimate = Estimate(standardization, request, values, errors, left_vectors, len(values) == limit, sketch)
         count = estimate.count
-        if (errors[:count] <= 2 * rtol * values[:count]).all() and estimate.count_is_sure():
+        sure = len(left_vectors) >= min(count, limit) and estimate.count_is_sure()
+        if sure and (errors[:count] <= 2 * rtol * values[:count]).all():
             axes = slabs.combined(left_vectors[:count], dtype)
             # Their squared lengths measure the eigenvalues afresh, which catches rounding that was not random.
             measured = np.einsum("ij,ij->i", axes, axes)
@@ -114,10 +153,10 @@ def solve(source: Source, request: Request) -> Estimate:
                 return replace(estimate, axes=axes)
     # Squaring lost the weak components, so find the left singular vectors by QR, and decompose the few rows that they
     # give.
-    root = slabs.root()
-    _, values, left_vectors = np.linalg.svd(root, full_matrices=False)
+    factor = slabs.r_factor()
+    _, values, left_vectors = np.linalg.svd(factor, full_matrices=False)
     count = min(kept_count(values[:limit], standardization, request), limit)
     leading = from_factor(slabs.combined(left_vectors[:count], FLOAT64), standardization, request)
     eigenvalues = np.minimum.accumulate(np.append(leading.eigenvalues, values[count:limit] ** 2))
-    sketch = Sketch(vectors, vectors @ root.T @ root, values**2, left_vectors)
+    sketch = Sketch(vectors, vectors @ factor.T @ factor, values**2, left_vectors)
     return replace(leading, eigenvalues=eigenvalues, errors=np.zeros_like(eigenvalues), sketch=sketch)

@@ -13,6 +13,7 @@ from isotrope.compute.plan import Costs
 from isotrope.compute.threads import single_threaded_blas
 from isotrope.core.arrays import FLOAT32, FLOAT64, DType, Matrix, Vector, add_outer
 from isotrope.core.errors import InputError
+from isotrope.core.moments import Moments
 from isotrope.core.projection import SOLVING_OFFSET, split_mean
 from isotrope.core.resources import DIRECT_COPIES, fits, require_room
 from isotrope.core.standardization import TOLERANCES
@@ -34,11 +35,10 @@ _ATOL_SPENT = 0.05
 _LOCKED = 1e-3
 
 
-class _Scatter:
+class ScatterOperator:
     """The standardized rows' scatter as an operator on rows."""
 
-    def __init__(self, source: Source, request: Request, costs: Costs) -> None:
-        moments = source.reduce(block_variances)
+    def __init__(self, source: Source, request: Request, costs: Costs, moments: Moments) -> None:
         self.source, self.standardization = (
             source,
             request.standardization(source.schema, moments.centre, moments.sum_of_squares),
@@ -72,7 +72,7 @@ class _Scatter:
 
 def solve(source: Source, request: Request, costs: Costs, budget: float) -> Estimate | None:
     """Return None where the spectrum is too flat to finish within ``budget``, counted in vectors multiplied."""
-    scatter = _Scatter(source, request, costs)
+    scatter = ScatterOperator(source, request, costs, source.reduce(block_variances))
     standardization, limit = scatter.standardization, rank_limit(scatter.standardization, request)
     rng, varying = np.random.default_rng(request.seed), standardization.sum_of_squares > 0
     share = request.truncation.share if request.truncation.by_variance else None
@@ -132,7 +132,7 @@ def _unless_beyond_reach(estimate: Estimate) -> Estimate | None:
 
 
 def _leading(
-    scatter: _Scatter, random_start: Callable[[int], Matrix], count: int, dtype: DType, budget: float
+    scatter: ScatterOperator, random_start: Callable[[int], Matrix], count: int, dtype: DType, budget: float
 ) -> Ritz | None:
     """Converge ``count`` pairs. In float64, large ones whose rounding would hide the rest are locked first."""
     rtol, atol = TOLERANCES[scatter.standardization.schema.dtype]

@@ -59,9 +59,8 @@ class Ritz(NamedTuple):
     errors: Vector
 
     def first(self, count: int) -> Ritz:
-        return (
-            self if count >= len(self.values) else Ritz(self.values[:count], self.vectors[:count], self.errors[:count])
-        )
+        whole = count >= len(self.values)
+        return self if whole else Ritz(self.values[:count], self.vectors[:count], self.errors[:count])
 
 
 @dataclass(frozen=True)

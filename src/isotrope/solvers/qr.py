@@ -33,7 +33,7 @@ def cholesky_or_qr(block: Block) -> RFactor:
     """Factor the scatter where that is safe, which is several times quicker than QR."""
     if len(block) < 2 * block.width:
         return block_r_factor(block)
-    moments = block_moments(block, precise=True)
+    moments = block_moments(block, precision="full")
     varying = moments.sum_of_squares.nonzero()[0]
     lengths = np.sqrt(moments.sum_of_squares[varying])
     correlation = moments.scatter[np.ix_(varying, varying)] / np.outer(lengths, lengths)

@@ -17,6 +17,7 @@ from isotrope.core.projection import SOLVING_OFFSET
 from isotrope.core.spectrum import complete_basis
 from isotrope.core.standardization import TOLERANCES
 from isotrope.passes.products import product
+from isotrope.solvers.eigh import MatrixError
 from isotrope.solvers.equilibrate import equilibrated_eigh
 from isotrope.solvers.estimate import Estimate
 from isotrope.sources.source import Source
@@ -38,7 +39,7 @@ def refine(estimate: Estimate, inexact: Array, source: Source) -> Estimate:
     drift = found.sums * estimate.request.center
     cross = found.cross.T - np.outer(standardization.centre.mean - affine.origin, drift)
     gram = found.gram - np.outer(drift, drift) / standardization.centre.count
-    values, mix, in_gram = equilibrated_eigh(gram, rounding * found.gram.diagonal())
+    values, mix, in_gram = equilibrated_eigh(gram, MatrixError(rounding * found.gram.diagonal()))
     weak = mix @ weak
     coupling = strong @ (cross if standardization.scale is None else cross / standardization.scale[:, None]) @ mix.T
 

@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from isotrope.compute.plan import Costs
 from isotrope.core.arrays import FLOAT64
 from isotrope.core.errors import AccuracyError, AccuracyWarning, option
 from isotrope.core.moments import Moments, SufficientStats
@@ -20,15 +21,15 @@ from isotrope.core.schema import Schema
 from isotrope.core.spectrum import Spectrum
 from isotrope.core.truncation import Bounds
 from isotrope.passes.moments import block_moments
-from isotrope.solvers import covariance, gram, krylov, qr, residual
+from isotrope.solvers import covariance, gram, krylov, qr, residual, subspace
 from isotrope.solvers.check import fault_in
 from isotrope.solvers.choose import check_one_pass, choose
 from isotrope.solvers.estimate import Estimate, Request
 from isotrope.solvers.rank import spectrum_of
 from isotrope.sources.source import Source
 
-_DIRECT = {"covariance": covariance.solve, "gram": gram.solve, "qr": qr.solve}
-# Up to this many columns, merging R factors costs a few milliseconds.
+_DIRECT = {"covariance": covariance.solve, "subspace": subspace.solve, "gram": gram.solve, "qr": qr.solve}
+# Up to this many columns, merging roots costs a few milliseconds.
 _CHEAP_QR = 256
 
 
@@ -44,11 +45,10 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, SufficientStats |
         check_one_pass(request)
         stats = gather(source, request)
         return from_stats(stats, source.schema, request), stats
-    costs, fault = source.costs(), None
+    costs, fault = Costs(source.rereading) if source.device else source.costs(), None
     # The Gram matrix's size rests on the number of rows, which must then be more than a guess.
-    for route in choose(
-        source.counted_rows() if request.solver == "gram" else source.estimated_rows, source.schema, request, costs
-    ):
+    n_rows = source.counted_rows() if request.solver == "gram" else source.estimated_rows
+    for route in choose(n_rows, source.schema, request, costs):
         if route.solver == "qr" and not fits(DIRECT_COPIES * qr.factor_cells(source.estimated_rows, source.schema)):
             break
         solver = _DIRECT.get(route.solver) or partial(krylov.solve, costs=costs, budget=route.budget)
@@ -86,7 +86,7 @@ def gather(source: Source, request: Request) -> SufficientStats:
     fragile = source.schema.dtype == FLOAT64 and (request.truncation.count in (None, width) or width <= _CHEAP_QR)
     if request.solver == "qr" or not fits(DIRECT_COPIES * width**2) or (fragile and request.solver == "auto"):
         return source.reduce(qr.cholesky_or_qr, width**2)
-    return source.reduce(partial(block_moments, precise=True), width**2)
+    return source.reduce(partial(block_moments, precision="full"), width**2)
 
 
 def from_stats(
@@ -120,7 +120,7 @@ def _checked(stats: SufficientStats, schema: Schema, request: Request) -> Estima
     if isinstance(stats, Moments):
         estimate = covariance.from_moments(stats, schema, request)
         sure = estimate.meets_tolerance() and estimate.residual_is_sure()
-        if not (sure or estimate.whole):
+        if not (sure or estimate.has_all_axes):
             estimate = covariance.from_moments(stats, schema, request, whole=True)
         if (sure or not estimate.standardization.is_graded) and not fault_in(estimate):
             return estimate

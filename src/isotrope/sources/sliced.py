@@ -91,7 +91,7 @@ class Sliced(Source):
         rereading = 0.0 if self.at_once else self.rereading
         if self.sample is None:
             return Costs(rereading)
-        return self.planner.costs(replace(self.sample, job_rows=self.n_rows))._replace(rereading=rereading)
+        return self.planner.costs_of(replace(self.sample, job_rows=self.n_rows))._replace(rereading=rereading)
 
     def _slices(self) -> Iterator[tuple[list[slice], int, int]]:
         """Yield each block's slices along the row axes, with the number of its first row and how many it has."""

@@ -179,7 +179,7 @@ class Source:
         return replace(blocks[0].holding(values), numbers=range(len(values)), ids=None, labels=None, weights=weights)
 
     def costs(self) -> Costs:
-        return Costs(self.rereading)
+        return self.planner.costs(self.schema.dtype, self.estimated_rows, self.schema.width, self.rereading)
 
     def between_passes(self) -> AbstractContextManager[None]:
         """Return the BLAS limit that keeps its spinning threads off the cores during a job of several passes."""
@@ -222,7 +222,7 @@ class InMemory(Source):
         return next(self.blocks())
 
     def costs(self) -> Costs:
-        return self.planner.costs(self.whole())
+        return self.planner.costs_of(self.whole())
 
 
 class Prepared(Source):

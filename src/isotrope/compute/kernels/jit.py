@@ -35,9 +35,9 @@ def kernel(function: Function, **options: Any) -> Function:
     # Numba checks only the kernel's own file, and not those that it imports. It names the cache after the function.
     function.__qualname__ += f"_{_DIGEST}"
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
+        return cast(Function, numba.njit(cache=True, **(_OPTIONS | options))(function))
     except RuntimeError:  # No folder is writable.
-        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+        return cast(Function, numba.njit(**(_OPTIONS | options))(function))
 
 
 def compile_for(function: Any, signature: Any) -> Any:

@@ -14,22 +14,26 @@ from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numba.core.registry import cpu_target
 
+from isotrope.compute.processor import host
+
 UNIT_BYTES, WORD_BITS = 32, 64
 # The length of a row from `stack_lanes`. Several such rows fit in the L1 cache together.
 MAX_LANES = 1024
 # Whether `cast` can read float16. Without an instruction for that, LLVM calls a library that Numba does not link.
 _MACHINE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 READS_FLOAT16 = _MACHINE.startswith(("aarch64", "arm64")) or "+f16c" in _FEATURES
+UNITS_A_REGISTER = max(4 * host().lanes // UNIT_BYTES, 1)
 # The compiler supplies an intrinsic's first argument, which type checkers cannot know.
 intrinsic: Any = extending.intrinsic
 
 
 class Lanes(types.Type):
-    """Held as one LLVM vector a unit: a single one whose length is no power of two would be taken apart."""
+    """Held as one LLVM vector a register or unit: a single one whose length is no power of two gets taken apart."""
 
     def __init__(self, dtype: Any, units: int) -> None:
-        self.dtype, self.parts = dtype, max(units, 1)
-        self.each = UNIT_BYTES * 8 // dtype.bitwidth if units else 1
+        joined = UNITS_A_REGISTER if not units % UNITS_A_REGISTER else 1
+        self.dtype, self.parts = dtype, max(units // joined, 1)
+        self.each = joined * UNIT_BYTES * 8 // dtype.bitwidth if units else 1
         super().__init__(f"Lanes({dtype}, {units})")
 
 

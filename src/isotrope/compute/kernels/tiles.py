@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from isotrope.compute.kernels.jit import inner
-from isotrope.compute.kernels.lanes import add_scaled, lane_count, load, prefetch, store
+from isotrope.compute.kernels.lanes import UNITS_A_REGISTER, add_scaled, lane_count, load, prefetch, store
 from isotrope.core.arrays import Array
 
 
@@ -32,7 +32,8 @@ def _tiles(units: int) -> Any:
             c, d = load(out, i2, column, units), load(out, i3, column, units)
             # Counting by the address keeps the compiler from unrolling the loops, and running out of registers.
             k, end = np.uint64(0), ahead + right.shape[0] * stride
-            if units == 1:  # Four running sums would wait for one another, so the odd terms get four more.
+            # Four running sums would wait for one another, so the odd terms get four more.
+            if 0 < units <= UNITS_A_REGISTER:
                 e = f = g = h = add_scaled(a, -1, a)
                 while ahead + stride < end:
                     prefetch(ahead)
@@ -59,16 +60,19 @@ def _tiles(units: int) -> Any:
     return add_strips
 
 
-# Four rows of three units fill twelve registers, the most that leaves room for the operands.
-_by_three, _by_two, _by_one, _by_number = map(_tiles, (3, 2, 1, 0))
+# Four rows of three registers make twelve, the most that leaves AVX2 room for the operands.
+_by_three, _by_two = _tiles(3 * UNITS_A_REGISTER), _tiles(2 * UNITS_A_REGISTER)
+_by_one, _by_unit, _by_number = _tiles(UNITS_A_REGISTER), _tiles(1), _tiles(0)
 
 
 @inner
 def add_rows(left: Array, right: Array, out: Array, top: int, column: int, stop: int, ahead: int, pace: int) -> int:
     """``out += left @ right``, for the four rows from ``top``, between two columns."""
-    if stop - column != 4 * lane_count(out, 1):  # Four units are quicker as two strips of two.
+    if stop - column != 4 * lane_count(out, UNITS_A_REGISTER):  # Four registers are quicker as two strips of two.
         column, ahead = _by_three(left, right, out, top, column, stop, ahead, pace)
     column, ahead = _by_two(left, right, out, top, column, stop, ahead, pace)
     column, ahead = _by_one(left, right, out, top, column, stop, ahead, pace)
+    if UNITS_A_REGISTER > 1:
+        column, ahead = _by_unit(left, right, out, top, column, stop, ahead, pace)
     _by_number(left, right, out, top, column, stop, ahead, pace)
     return ahead

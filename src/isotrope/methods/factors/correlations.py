@@ -10,7 +10,7 @@ import numpy as np
 from isotrope.compute import threads
 from isotrope.core.arrays import Array, Matrix, Vector
 from isotrope.core.truncation import Truncation
-from isotrope.solvers.eigh import eigenpairs
+from isotrope.solvers.eigh import MatrixError, eigenpairs
 from isotrope.solvers.estimate import Request
 
 # A column is a combination of the others, but for rounding, when they leave only this share of its variance.
@@ -28,7 +28,7 @@ _REQUEST = Request(Truncation())
 def leading_eigenpairs(matrix: Matrix, count: int) -> tuple[Vector, Matrix]:
     """Return the largest eigenvalues, falling, and their vectors as columns. Zeros make up any shortfall."""
     size = len(matrix)
-    found = eigenpairs(matrix, np.zeros(size), min(count, size), SETTLED, _REQUEST).first(count)
+    found = eigenpairs(matrix, MatrixError(np.zeros(size)), min(count, size), SETTLED, _REQUEST).first(count)
     values, vectors = np.zeros(count), np.zeros((size, count))
     values[:size], vectors[:, :size] = found.values, found.vectors.T
     return values, vectors

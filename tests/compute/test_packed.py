@@ -68,7 +68,7 @@ def hard_rows(name):
     if name == "few distinct values":
         rows = rng.choice([0.1, 0.7, 1 / 3], (n, d))
     elif name == "the panel's period":
-        rows = rows[np.arange(n) % 1024]
+        rows = rows[np.arange(n) % 512]
     elif name == "seventy distinct rows":
         rows = rows[np.arange(n) % 70]
     elif name == "one huge cell":

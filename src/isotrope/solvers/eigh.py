@@ -48,6 +48,8 @@ _ITERATION_COST = 2.0
 _ITERATED_FROM = 128
 # Below this order, LAPACK finds all the vectors as quickly on one thread.
 _THREADS_HELP_FROM = 400
+# From this order, threads gain more in the reduction to tridiagonal form than their spinning costs afterwards.
+_REDUCED_ON_THREADS_FROM = 2500
 # From this order, guessing the count that a share needs takes under a twentieth of LAPACK's time.
 _GUESSED_FROM = 1024
 
@@ -202,7 +204,7 @@ def _by_lapack(matrix: Matrix, limit: int, rtol: float, request: Request) -> tup
     import scipy.linalg  # noqa: F401  Its BLAS must be loaded before it can be limited.
 
     # SciPy has a BLAS of its own, whose threads would fight NumPy's idle ones for the cores.
-    with quiet_blas(order):
+    with single_threaded_blas() if order < _REDUCED_ON_THREADS_FROM else nullcontext():
         rough = rtol == TOLERANCES[FLOAT32][0]
         values, vectors = _by_tridiagonal(matrix, FLOAT32 if rough else FLOAT64, truncation)
         count = min(max(len(vectors) - _SPARE, truncation.count or 0) + truncation.by_variance, len(vectors), limit)

@@ -125,7 +125,7 @@ class _Columns:
             for columns, slab in slabs:
                 out[:, columns] = self.block.fetch(left @ slab)
 
-        self.each(write, dtype)
+        self.each(write, dtype, self.block.tile_length(len(self.block), dtype, 4 * len(left_vectors)))
         out[:, self.standardization.sum_of_squares == 0] = 0
         return out
 

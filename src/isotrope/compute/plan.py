@@ -28,7 +28,7 @@ INT8: DType = np.dtype(np.int8)
 INT16: DType = np.dtype(np.int16)
 
 # Tiles
-# The most that one thread's tile may take, which bounds a fit's memory. A GPU needs far more to be kept busy.
+# The most that one thread's tile may take, which bounds a fit's memory.
 _TILE_BYTES = 8 * 2**20
 # Smaller tiles would have the threads waiting on one another for the GIL, and larger ones would leave the cache.
 _TILE_CELLS = 2**18

@@ -27,6 +27,8 @@ from isotrope.solvers.lanczos import (
 _BLOCK_PASSES = 6
 # Allocating, centring and merging one entry of a direct route's matrix.
 _HANDLING = 1200
+# Planning one pass, and handing it to the threads.
+_PASS_CALLS = 3e7
 # A share may need any number of components, so iterating has to promise this many times more.
 _SHARE_GAMBLE = 3
 # How much slower narrow products are in a job too small for the compiled loops.
@@ -113,6 +115,7 @@ def _iteration_budget(n: int, schema: Schema, request: Request, costs: Costs, sq
     compiled = request.planner.products_loop(ITERATION_PASSES * n * d, schema.dtype)
     product = costs.product(schema.dtype) * (1 if compiled else _UNCOMPILED)
     each = n * d * (product * (step + PASS_OVERHEAD) + costs.rereading) + orthogonalization_cost(sought, step, d)
+    each += _PASS_CALLS
     # A direct route must also find its matrix's eigenvectors, by LAPACK or by iterating on that matrix. The second
     # cost grows in proportion to the passes over the data, so it is subtracted from the cost of each.
     passes, saved = (squaring + lapack_cost(order, sought)) / each, each - pass_cost(order, sought) * usual / needed

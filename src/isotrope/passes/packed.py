@@ -47,7 +47,7 @@ def packed_scatter(plan: Plan, block: Block, origin: Vector, sample: Array) -> M
             products.add(part.read(tile))
         return products
 
-    # The sums of several threads take half the room that their moments would, so these may be fewer rows.
+    # A thread's sums are half the size of its moments, so threads pay here on fewer rows than in `Source.reduce`.
     shares = threads.spans(len(block), min(plan.threads, threads.thread_count()))
     if (found := reduce(operator.iadd, threads.run(gather, shares)).result(center=True)) is None:
         return None

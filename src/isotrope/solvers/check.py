@@ -63,8 +63,8 @@ def fault_in(estimate: Estimate) -> str | None:
 
 
 def _is_orthonormal(axes: Matrix, rtol: float) -> bool:
-    mixes = probes(len(axes))
-    error = mixes.dot(axes).dot(axes.T) - mixes
+    combinations = probes(len(axes))
+    error = combinations.dot(axes).dot(axes.T) - combinations
     return bool(np.vdot(error, error) <= (_PROBE_RTOL * rtol) ** 2 * PROBES * math.sqrt(len(axes)))
 
 

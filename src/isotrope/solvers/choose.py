@@ -76,10 +76,10 @@ def choose(n_rows: int, schema: Schema, request: Request, costs: Costs) -> list[
                 + costs.rereading
             )
         )
-        room = DIRECT_COPIES * n**2 + 3 * count * d + n * d * (costs.rereading > 0)
+        cells = DIRECT_COPIES * n**2 + 3 * count * d + n * d * (costs.rereading > 0)
     else:
         direct = [Route("covariance", f"one pass gives the products of all {d:,} columns"), _QR]
-        squaring, room = n * d * (unit * costs.scatter * d / 2 + costs.rereading), DIRECT_COPIES * d**2
+        squaring, cells = n * d * (unit * costs.scatter * d / 2 + costs.rereading), DIRECT_COPIES * d**2
 
         if (finished := _subspace_cost(n, d, request, costs)) < _SUBSPACE_GAMBLE * squaring:
             direct, squaring = [Route("subspace", "a few components of a tall float64 matrix"), *direct], finished
@@ -87,13 +87,13 @@ def choose(n_rows: int, schema: Schema, request: Request, costs: Costs) -> list[
     squaring += _HANDLING * order**2
 
     if (truncation.by_variance or truncation.count) and 2 * block_size(truncation.count or FIRST_GUESS) < order:
-        if not fits(room):
+        if not fits(cells):
             return [Route("krylov", f"a matrix of order {order:,} would not fit in memory"), _QR]
         if budget := _iteration_budget(n, schema, request, costs, squaring):
             flat = direct[0]._replace(reason="the spectrum is too flat for iteration to pay")
             return [Route("krylov", "a few components of a large matrix", budget), flat, *direct[1:]]
     what = f"Finding {'all ' if count == order else ''}{count:,} components of {n:,} x {d:,} data"
-    require_room(room, what, f"Ask for a few leading ones, as with {option('n_components', 50)}.")
+    require_room(cells, what, f"Ask for a few leading ones, as with {option('n_components', 50)}.")
     return direct
 
 

@@ -20,8 +20,8 @@ def _svd(factor: Matrix) -> tuple[Vector, Matrix]:
     if (leaves := factor.shape[1] // leaf_rows(len(factor))) < 2:
         return np.linalg.svd(factor, full_matrices=False)[1:]
     bases, triangles = zip(*map(np.linalg.qr, np.array_split(factor.T, leaves)), strict=True)
-    values, mixes = _svd(np.vstack(triangles).T)
-    return values, np.hstack([mix @ basis.T for mix, basis in zip(np.hsplit(mixes, leaves), bases, strict=True)])
+    values, vectors = _svd(np.vstack(triangles).T)
+    return values, np.hstack([part @ basis.T for part, basis in zip(np.hsplit(vectors, leaves), bases, strict=True)])
 
 
 def singular_axes(factor: Matrix, limit: int, relative: bool) -> tuple[Vector, Matrix]:

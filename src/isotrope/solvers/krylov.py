@@ -151,11 +151,11 @@ def _leading(
         least = _ATOL_SPENT * atol * math.sqrt(done.values[0] if len(done.values) else abs(values[0]))
         return rtol * sizes**2 + least * (sizes + least)
 
-    def drowned(values: Vector) -> bool:
+    def below_rounding(values: Vector) -> bool:
         return bool(tolerances(values).min() < rounding_error(values))
 
     def allowed(values: Vector) -> Vector:
-        if not drowned(values):
+        if not below_rounding(values):
             return MARGIN * tolerances(values) - rounding_error(values)
         if dtype == FLOAT32:
             return np.full_like(tolerances(values), np.inf)  # No number of passes would do: leave it to float64.
@@ -178,7 +178,7 @@ def _leading(
         found = lanczos.from_random(start, count) if few else lanczos.from_block(start)
         if found is None:
             return None
-        last = dtype == FLOAT32 or not drowned(found.values)
+        last = dtype == FLOAT32 or not below_rounding(found.values)
         taken = len(found.values) if last else len(_strong(found.values))
         found = found._replace(errors=found.errors + rounding_error(found.values))
         done = Ritz(*(np.concatenate([old, new[:taken]]) for old, new in zip(done, found, strict=True)))

@@ -139,18 +139,18 @@ class BlockLanczos:
             # Within the basis an exact operator leaves no residual, so what is there measures its rounding.
             within = np.linalg.norm(leading @ projected - values[:size, None] * leading, axis=1)
             residuals = leading @ basis.images[: basis.used, basis.used : basis.known]
-            sizes, left, doubt = np.linalg.norm(residuals, axis=1), 0.0, 0.0
+            sizes, left, miss_error = np.linalg.norm(residuals, axis=1), 0.0, 0.0
             if basis.waiting:
                 limits = self.allowed(values[:size] * self.unit) / self.unit
                 count = len(limits)
                 lag = sizes / np.append(limits, np.full(len(sizes) - count, limits[-1]))
                 left = sizes[:count].max(where=lag[:count] > 1, initial=0)
                 if not left and (odds := self._too_soon(basis, values, coefficients, limits, len(start))) > 1:
-                    left = doubt = odds * limits[-1]
+                    left = miss_error = odds * limits[-1]
                     lag.fill(odds)
             best, idle = (left, 0) if left < best / 2 else (best, idle + 1)
             if not left or idle > (_PATIENCE_AT_ROUNDING if left < _OWN_ROUNDING * abs(values[0]) else _PATIENCE):
-                errors = sizes + doubt + np.hypot(within, rounding[: len(sizes)])
+                errors = sizes + miss_error + np.hypot(within, rounding[: len(sizes)])
                 return Ritz(values[:size] * self.unit, times(leading, basis.vectors[: basis.used]), errors * self.unit)
             unfinished = np.argsort(-lag)[: in_whole_vectors(np.count_nonzero(lag > 1))]
             step = min(len(unfinished), basis.waiting)

@@ -46,14 +46,16 @@ def cholesky_or_qr(block: Block) -> RFactor:
     return RFactor(moments.centre, factor)
 
 
-def from_r_factor(root: RFactor, schema: Schema, request: Request) -> Estimate:
-    standardization = request.standardization(schema, root.centre, root.sum_of_squares)
-    factor = root.factor if request.center else tsqr(root.factor, root.centre.mean * root.centre.count**0.5)
+def from_r_factor(gathered: RFactor, schema: Schema, request: Request) -> Estimate:
+    standardization = request.standardization(schema, gathered.centre, gathered.sum_of_squares)
+    factor = (
+        gathered.factor if request.center else tsqr(gathered.factor, gathered.centre.mean * gathered.centre.count**0.5)
+    )
     return replace(
         from_factor(
             factor if standardization.scale is None else factor / standardization.scale, standardization, request
         ),
-        stats=root,
+        stats=gathered,
     )
 
 

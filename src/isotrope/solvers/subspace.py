@@ -41,8 +41,8 @@ def solve(source: Source, request: Request) -> Estimate | None:
         values, turn = np.linalg.eigh(images @ leading.T)
         values, leading, images = values[::-1], turn.T[::-1] @ leading, turn.T[::-1] @ images
         coupling = times(images - values[:, None] * leading, axes[size:].T)[:count]
-        gaps, doubt = values[:count, None] - rough[size:], rough_errors[size:].max()
-        if not gaps.min() > 4 * doubt:
+        gaps, gap_error = values[:count, None] - rough[size:], rough_errors[size:].max()
+        if not gaps.min() > 4 * gap_error:
             return None
         angles = coupling / gaps
         shifts = np.vecdot(angles, coupling)
@@ -51,7 +51,7 @@ def solve(source: Source, request: Request) -> Estimate | None:
     # The gaps are known only so well. Two close values may also trade what the others lend them.
     lent = np.abs(angles @ coupling.T) * (1 - np.eye(count))
     traded = np.minimum(lent, lent**2 / (np.abs(values[:count, None] - values[:count]) + np.finfo(float).tiny))
-    errors = shifts * (2 * doubt / gaps.min(axis=1) + _ROUGHEST) + traded.sum(axis=1)
+    errors = shifts * (2 * gap_error / gaps.min(axis=1) + _ROUGHEST) + traded.sum(axis=1)
     errors += ROUNDING[FLOAT64] * (values[0] + np.sqrt(operator.offset * values[0]))
     values[:count] = np.minimum.accumulate(values[:count] + shifts)
     leading[:count] = corrected

@@ -28,7 +28,7 @@ _FAN_IN = 4
 _REREADING = 500.0
 # Assumed for a chunk whose length is unknown.
 _CHUNK_CELLS = 2**23
-# With no more columns than this, the covariance route suits any number of rows, so they need not be counted.
+# Counting the rows may compute every chunk. With no more columns than this, the covariance route suits any number.
 _NARROW = 256
 # Rows are fetched this share of the memory at a time. Separate computations share nothing, so each may read every
 # chunk again, as for `x - x.mean(0)`.

@@ -240,6 +240,7 @@ class Prepared(Source):
         return (part for block in self.inner.blocks() for part in self.prepared_parts(block))
 
     def reduce(self, summarise: Callable[[Block], Reduced], size: int = 0, heavy: bool = False) -> Reduced:
+        # Preparing a block takes several calls to NumPy, whatever is then done with it.
         return self.inner.reduce(partial(_summarise_parts, self.prepared_parts, summarise), size, heavy=True)
 
     def like(self, array: Any) -> Any:

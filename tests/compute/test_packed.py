@@ -139,6 +139,19 @@ def test_the_covariance_itself_is_never_rounded(depths, dtype):
     assert_allclose(iso.cov(rows), np.cov(rows.astype(np.float64).T), rtol=1e-12, atol=1e-10)
 
 
+def test_true_is_one_whatever_its_byte(depths):
+    stored = np.random.default_rng(0).choice(np.array([0, 1, 2, 255], np.uint8), (2000, 64))
+    assert_allclose(iso.cov(stored.view(bool)), np.cov((stored != 0).T), atol=1e-12)
+    assert_contract(iso.PCA(3).fit(stored.view(bool).T).singular_values_, exact_svd((stored != 0).T)[0], np.float64)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_the_subspace_route_takes_any_units(depths, unit):
+    rows = with_spreads(30000, 300, np.arange(1.0, 301) ** -0.5)
+    assert_contract(iso.PCA(5).fit(rows * unit).singular_values_ / unit, exact_svd(rows)[0], np.float64)
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_cell_that_is_no_number_is_found(depths, dtype, bad):

@@ -226,7 +226,7 @@ class Planner:
             else None
         )
         if packed and (not split or packed[1] * width**2 / 2 < (split.cost + _SCAN * width) * types[0].itemsize / 4):
-            as_stored = rows.storage in ("rows", "columns") and rows.dtype.isnative
+            as_stored = rows.storage in ("rows", "columns") and rows.dtype.isnative and rows.dtype.kind != "b"
             tile_rows = height if as_stored else -(-_CONVERTED_CELLS // width // _PANEL_ROWS) * _PANEL_ROWS
             plans.insert(0, Plan(packed[0], "packed", max(tile_rows, 1), None, max(2 * height // width, 1)))
         return [*self._at_once(rows), *plans]

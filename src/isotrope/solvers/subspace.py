@@ -50,9 +50,10 @@ def solve(source: Source, request: Request) -> Estimate | None:
         corrected = 1.5 * corrected - 0.5 * (corrected @ corrected.T) @ corrected  # A Newton step to orthonormal rows.
     # The gaps are known only so well. Two close values may also trade what the others lend them.
     lent = np.abs(angles @ coupling.T) * (1 - np.eye(count))
-    traded = np.minimum(lent, lent**2 / (np.abs(values[:count, None] - values[:count]) + np.finfo(float).tiny))
+    apart = np.abs(values[:count, None] - values[:count]) + np.finfo(float).tiny
+    traded = lent * (lent / np.maximum(lent, apart))
     errors = shifts * (2 * gap_error / gaps.min(axis=1) + _ROUGHEST) + traded.sum(axis=1)
-    errors += ROUNDING[FLOAT64] * (values[0] + np.sqrt(operator.offset * values[0]))
+    errors += ROUNDING[FLOAT64] * (values[0] + np.sqrt(operator.offset) * np.sqrt(values[0]))
     values[:count] = np.minimum.accumulate(values[:count] + shifts)
     leading[:count] = corrected
     sketch = Sketch(operator.probes, operator.probed[FLOAT64], values, leading)

@@ -178,7 +178,7 @@ class PackedProducts:
     def add(self, rows: Array) -> None:
         """Add rows of any real type. They are read where they lie, if along either axis they are contiguous."""
         lanes, rows = self.target[0], rows.astype(rows.dtype.newbyteorder("="), copy=False)
-        rows = rows.view(np.int8) if rows.dtype == np.bool_ else rows
+        rows = rows.astype(np.int8) if rows.dtype == np.bool_ else rows  # Any byte but 0 is True: Pillow's is 255.
         rows = rows.astype(np.float32) if rows.dtype == np.float16 and not READS_FLOAT16 else rows
         by_column = rows.strides[1] != rows.itemsize and rows.strides[0] == rows.itemsize and len(rows) >= lanes
         rows = rows if by_column or rows.strides[1] == rows.itemsize else np.ascontiguousarray(rows)

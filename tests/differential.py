@@ -222,9 +222,9 @@ def verify(case):
     assert_contract(fitted.singular_values_, exact, dtype)
     assert_allclose(axes @ axes.T, np.eye(k), atol=10 * rtol)
     # The rows must vary along each axis as much as its value says, and most along the first.
-    # An axis from float32 products is off by their rounding, and so catches that share of all the rows' length.
-    caught = 4 * atol * exact[0] + (atol == 1e-7) * 2**-24 * np.linalg.norm(exact)
-    assert_allclose(np.linalg.norm(rows @ axes.T, axis=0), exact[:k], rtol=2 * rtol, atol=caught)
+    # A null axis feels the others' errors at first order. In float32 it must stay under the floor that makes it null.
+    slack = np.where((exact[:k] < atol * exact[0]) & (atol == 1e-7), 2e-6, 4 * atol) * exact[0]
+    assert (abs(np.linalg.norm(rows @ axes.T, axis=0) - exact[:k]) <= 2 * rtol * exact[:k] + slack).all()
     if not exact[0]:
         return "constant"
 

@@ -217,3 +217,12 @@ def test_a_long_column_does_not_hide_a_broken_dependence(per_year):
 def test_iteration_far_from_unit_size(n_components, factor):
     rows = low_rank(300, 200, 3, 0.3) * factor
     assert_contract(iso.PCA(n_components, solver="krylov").fit(rows).singular_values_, exact_svd(rows)[0], "float64")
+
+
+@pytest.mark.parametrize("level", [0.1, 0.7, 7, 1 / 3])
+def test_wide_rows_that_share_a_large_part_leave_the_right_variance(level):
+    rows = np.full((215, 640), level, np.float32)
+    rows[:, :60] = np.random.default_rng(0).standard_normal((215, 60)) * level / 60
+    left = np.sum(np.linalg.svd(rows.astype(np.float64), compute_uv=False)[1:] ** 2)
+    fitted = iso.PCA(1, center=False, solver="gram").fit(rows)
+    assert fitted.noise_variance_ == pytest.approx(left / 214 / 639, rel=0.002)

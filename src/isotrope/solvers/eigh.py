@@ -46,6 +46,8 @@ _ALL_COST, _FEW_COST = 8.0, 3.0
 _ITERATION_COST = 2.0
 # Below this order, iteration saves less than its calls cost.
 _ITERATED_FROM = 128
+# Below this order, float32 would save under a millisecond.
+_ROUGH_FROM = 256
 # Below this order, LAPACK finds all the vectors as quickly on one thread.
 _THREADS_HELP_FROM = 400
 # From this order, threads gain more in the reduction to tridiagonal form than their spinning costs afterwards.
@@ -205,7 +207,7 @@ def _by_lapack(matrix: Matrix, limit: int, rtol: float, request: Request) -> tup
 
     # SciPy has a BLAS of its own, whose threads would fight NumPy's idle ones for the cores.
     with single_threaded_blas() if order < _REDUCED_ON_THREADS_FROM else nullcontext():
-        rough = rtol == TOLERANCES[FLOAT32][0]
+        rough = rtol == TOLERANCES[FLOAT32][0] and order >= _ROUGH_FROM
         values, vectors = _by_tridiagonal(matrix, FLOAT32 if rough else FLOAT64, truncation)
         count = min(max(len(vectors) - _SPARE, truncation.count or 0) + truncation.by_variance, len(vectors), limit)
         if rough:

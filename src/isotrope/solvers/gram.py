@@ -150,7 +150,9 @@ def solve(source: Source, request: Request) -> Estimate:
             measured = np.einsum("ij,ij->i", axes, axes)
             if (np.abs(measured - values[:count]) <= rtol * measured).all():
                 axes /= np.sqrt(measured)[:, None]
-                return replace(estimate, axes=axes)
+                # Rows that are alike round alike, so all of an entry's relative error can reach an eigenvalue.
+                alike = ROUNDING[dtype] * np.abs(values) * (plan.kernel == "blas")
+                return replace(estimate, axes=axes, errors=errors + alike)
     # Squaring lost the weak components, so find the left singular vectors by QR, and decompose the few rows that they
     # give.
     factor = slabs.r_factor()

@@ -220,9 +220,10 @@ def test_iteration_far_from_unit_size(n_components, factor):
 
 
 @pytest.mark.parametrize("level", [0.1, 0.7, 7, 1 / 3])
-def test_wide_rows_that_share_a_large_part_leave_the_right_variance(level):
+@pytest.mark.parametrize("solver", ["gram", "krylov", "covariance"])
+def test_wide_rows_that_share_a_large_part_leave_the_right_variance(level, solver):
     rows = np.full((215, 640), level, np.float32)
     rows[:, :60] = np.random.default_rng(0).standard_normal((215, 60)) * level / 60
     left = np.sum(np.linalg.svd(rows.astype(np.float64), compute_uv=False)[1:] ** 2)
-    fitted = iso.PCA(1, center=False, solver="gram").fit(rows)
+    fitted = iso.PCA(1, center=False, solver=solver).fit(rows)
     assert fitted.noise_variance_ == pytest.approx(left / 214 / 639, rel=0.002)

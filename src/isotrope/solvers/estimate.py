@@ -139,7 +139,7 @@ class Estimate:
     def residual_is_sure(self) -> bool:
         """Say whether the total less the kept eigenvalues is accurate, or is surely only the input's rounding."""
         size, error = self.residual
-        return error <= _RESIDUAL_RTOL * size or size + error <= self.standardization.residual_tolerance(
+        return error <= _RESIDUAL_RTOL * size or abs(size) + error <= self.standardization.residual_tolerance(
             self.axes[: self.count]
         )
 

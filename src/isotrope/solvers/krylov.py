@@ -11,7 +11,7 @@ import numpy as np
 
 from isotrope.compute.plan import Costs
 from isotrope.compute.threads import single_threaded_blas
-from isotrope.core.arrays import FLOAT32, FLOAT64, DType, Matrix, Vector, add_outer
+from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, DType, Matrix, Vector, add_outer
 from isotrope.core.errors import InputError
 from isotrope.core.moments import Moments
 from isotrope.core.projection import SOLVING_OFFSET, split_mean
@@ -99,6 +99,7 @@ def solve(source: Source, request: Request, costs: Costs, budget: float) -> Esti
         if found is None:
             return None
         values, vectors, errors = found.first(count)
+        errors = errors + ROUNDING[dtype] * np.abs(values)  # Rows that are alike round alike, and that adds up.
         sketch = Sketch(scatter.probes, scatter.probed[dtype], found.values, found.vectors)
         estimate = Estimate(standardization, request, values, errors, vectors, count == limit, sketch)
         short = (

@@ -8,6 +8,7 @@ Costs are in float32 multiply-adds at the speed of BLAS.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
@@ -49,11 +50,14 @@ ITERATION_PASSES = 8
 
 # Packed kernels
 # They need this many columns to earn back their packing, and this many rows their float64 totals.
+# Unpacking those totals also needs half as many rows as columns, or in float64 twice as many.
 _PACKED_COLUMNS, _PACKED_ROWS = 48, 128
 # What packing a cell costs, and what a byte's multiply-add does beside an int16's.
 _PACKING, _BYTE_COST = 8, 0.46
 # Packing centres and converts the rows as it goes, so in float64 too the kernel costs less than BLAS's 2.
 _FLOAT64_COST = 1.6
+# A split's scalar loops gain nothing from wide vectors, so it costs this much more where the packed kernels pay.
+_SPLIT_BESIDE_PACKED = 1.5
 # Tiles that must be converted as they are read. Each starts the kernel's panels anew, so they are whole panels long.
 _CONVERTED_CELLS, _PANEL_ROWS = 2**20, 1024
 
@@ -202,11 +206,12 @@ class Planner:
     def target(self) -> Processor:
         return self.processor or host()
 
-    def scatter(self, rows: Rows, precision: Precision) -> list[Plan]:
-        """Return the ways to gather a scatter, cheapest first. Each hands over to the next if it runs out of range.
+    def scatter(self, rows: Rows, precision: Precision) -> Iterator[Plan]:
+        """Yield the ways to gather a scatter, cheapest first. Each hands over to the next if it runs out of range.
 
         Integers are always multiplied exactly, in whichever type.
         """
+        yield from self._at_once(rows)
         height, width, plain = len(rows), rows.width, rows.weights is None
         split, types = self._split(rows, None, rows.job_rows), [FLOAT64]
         rounds = precision == "coarse" or (precision == "input" and result_dtype(rows.dtype) == FLOAT32)
@@ -225,11 +230,12 @@ class Planner:
             if plain and rows.storage not in ("sparse", "device")
             else None
         )
-        if packed and (not split or packed[1] * width**2 / 2 < (split.cost + _SCAN * width) * types[0].itemsize / 4):
+        by_split = _SPLIT_BESIDE_PACKED * (split.cost + _SCAN * width) * types[0].itemsize / 4 if split else np.inf
+        if packed and packed[1] * width**2 / 2 < by_split:
             as_stored = rows.storage in ("rows", "columns") and rows.dtype.isnative and rows.dtype.kind != "b"
             tile_rows = height if as_stored else -(-_CONVERTED_CELLS // width // _PANEL_ROWS) * _PANEL_ROWS
             plans.insert(0, Plan(packed[0], "packed", max(tile_rows, 1), None, max(2 * height // width, 1)))
-        return [*self._at_once(rows), *plans]
+        yield from plans
 
     def gram(self, rows: Rows, rounds: bool, as_stored: bool) -> list[Plan]:
         """Return the ways to gather the products of rows, cheapest first, with tiles that are so many columns wide.
@@ -256,7 +262,7 @@ class Planner:
             dtype.kind not in "fiub"
             or dtype.itemsize > 8
             or order < _PACKED_COLUMNS
-            or length < _PACKED_ROWS
+            or length < max(_PACKED_ROWS, order * (2 if in_float64 else 0.5))
             or not self._pays(saving)
         ):
             return None

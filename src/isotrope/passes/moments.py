@@ -5,7 +5,7 @@ Rows are measured from an origin near their mean, so that their offset is never 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -80,7 +80,7 @@ def block_variances(block: Block) -> Moments:
     return _first_in_range(variances_by, block, block.planner.variances(block))
 
 
-def _first_in_range(gather: Callable[[Plan, Block], Moments | None], block: Block, plans: list[Plan]) -> Moments:
+def _first_in_range(gather: Callable[[Plan, Block], Moments | None], block: Block, plans: Iterable[Plan]) -> Moments:
     for plan in plans:
         if moments := gather(plan, block):
             return moments

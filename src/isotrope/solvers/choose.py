@@ -53,10 +53,15 @@ _SMALL = Route("covariance", "the job is small")
 _QR = Route("qr", "squaring the data would lose its weakest components")
 
 
+def is_negligible(n: int, d: int, request: Request) -> bool:
+    """Say whether the job is too small for its costs to be worth working out."""
+    return request.solver == "auto" and DIRECT_COPIES * max(n, d) * d**2 < _NEGLIGIBLE
+
+
 def choose(n_rows: int, schema: Schema, request: Request, costs: Costs) -> list[Route]:
     """Return the routes to try, in order. Each but the last may hand over to the next."""
     n, d, truncation = max(n_rows, 1), schema.width, request.truncation
-    if request.solver == "auto" and DIRECT_COPIES * max(n, d) * d**2 < _NEGLIGIBLE:
+    if is_negligible(n, d, request):
         return [_SMALL, _QR]
     order = min(n, d)
     count = min(truncation.count or order, order)

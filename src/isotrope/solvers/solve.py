@@ -23,7 +23,7 @@ from isotrope.core.truncation import Bounds
 from isotrope.passes.moments import block_moments
 from isotrope.solvers import covariance, gram, krylov, qr, residual, subspace
 from isotrope.solvers.check import fault_in
-from isotrope.solvers.choose import check_one_pass, choose
+from isotrope.solvers.choose import check_one_pass, choose, is_negligible
 from isotrope.solvers.estimate import Estimate, Request
 from isotrope.solvers.rank import spectrum_of
 from isotrope.sources.source import Source
@@ -38,16 +38,16 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, SufficientStats |
     request.truncation.check(
         float("inf") if source.n_rows is None or source.weights is not None else source.n_rows, source.schema.width
     )
-    request = replace(
-        request, planner=replace(source.planner, device=source.device) if source.device else source.planner
-    )
+    if source.device or source.planner is not request.planner:
+        request = replace(request, planner=replace(source.planner, device=source.device))
     if not source.rereadable:
         check_one_pass(request)
         stats = gather(source, request)
         return from_stats(stats, source.schema, request), stats
-    costs, fault = Costs(source.rereading) if source.device else source.costs(), None
     # The Gram matrix's size rests on the number of rows, which must then be more than a guess.
     n_rows = source.counted_rows() if request.solver == "gram" else source.estimated_rows
+    plain = source.device or is_negligible(n_rows, source.schema.width, request)
+    costs, fault = Costs(source.rereading) if plain else source.costs(), None
     for route in choose(n_rows, source.schema, request, costs):
         if route.solver == "qr" and not fits(DIRECT_COPIES * qr.factor_cells(source.estimated_rows, source.schema)):
             break

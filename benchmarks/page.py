@@ -69,7 +69,10 @@ def versions():
 
 
 def setup():
-    blas = next(library for library in threadpool_info() if library["user_api"] == "blas")
+    # faiss brings a BLAS of its own.
+    blas = next(
+        found for found in threadpool_info() if found["user_api"] == "blas" and "faiss" not in found["filepath"]
+    )
     return (
         f"{os.cpu_count()} cores; {blas['internal_api']} ({blas.get('architecture')} kernels, "
         f"{blas['num_threads']} threads); Python {platform.python_version()}; {versions()}."

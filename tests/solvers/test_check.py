@@ -57,7 +57,7 @@ def corrupt(monkeypatch, solver, change):
 def test_a_wrong_answer_goes_to_a_more_careful_route(solver, corruption, monkeypatch):
     corrupt(monkeypatch, solver, CORRUPTIONS[corruption])
     fitted, (values, axes) = iso.PCA(4, solver=solver).fit(ROWS), exact_svd(ROWS)
-    assert fitted.solver_.startswith("qr: the first answer failed its check")
+    assert fitted.solver_.startswith("qr: an answer failed its check")
     assert_contract(fitted.singular_values_, values, "float64")
     assert_same_axes(fitted.components_, axes, atol=1e-9)
 
@@ -90,3 +90,13 @@ def test_batches_pass_the_same_check(module, name, solver, monkeypatch):
     monkeypatch.setattr(module, name, lambda *given, **more: with_pairs(honest(*given, **more), CORRUPTIONS["huge"]))
     with pytest.raises(iso.AccuracyError, match="more than the total"):
         iso.PCA(4, solver=solver).partial_fit(ROWS).transform(ROWS)
+
+
+def test_a_route_on_which_lapack_gives_up_hands_over(monkeypatch, cloud):
+    def give_up(*arguments):
+        raise np.linalg.LinAlgError("Eigenvalues did not converge")
+
+    monkeypatch.setattr(np.linalg, "eigh", give_up)
+    fitted = iso.PCA().fit(cloud)
+    assert fitted.solver_ == "qr: LAPACK gave up: Eigenvalues did not converge"
+    assert_contract(fitted.singular_values_, exact_svd(cloud)[0], np.float64)

@@ -52,14 +52,16 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, SufficientStats |
         if route.solver == "qr" and not fits(DIRECT_COPIES * qr.factor_cells(source.estimated_rows, source.schema)):
             break
         solver = _DIRECT.get(route.solver) or partial(krylov.solve, costs=costs, budget=route.budget)
-        reason = f"the first answer failed its check ({fault})" if fault else route.reason
+        reason = fault or route.reason
         # Weak components may need another pass.
         with source.between_passes() if request.truncation.count is request.truncation.share is None else nullcontext():
             try:
                 estimate = solver(source, request)
             except np.linalg.LinAlgError as error:
                 estimate, fault = None, f"LAPACK gave up: {error}"
-            if estimate is not None and not (fault := fault_in(estimate)):
+            if estimate is not None and (found := fault_in(estimate)):
+                fault = f"an answer failed its check ({found})"
+            elif estimate is not None:
                 left = (
                     residual.subtracted(estimate)
                     if estimate.residual_is_sure()

@@ -121,13 +121,10 @@ def eigenpairs(matrix: Matrix, error: MatrixError, limit: int, rtol: float, requ
     found = _on_device(matrix, min(count + _SPARE, order), request.planner.device)
     if not found and truncation.by_variance:
         count = min(_count_for_share(matrix, rtol, request), limit)
-    if not found and (found := _by_iteration(matrix, count, rtol, request.seed)):
+    if not found and (found := _by_iteration(matrix, count, rtol, request.seed)) and truncation.by_variance:
         sure = found.values[:count] - found.errors[:count] - error.along(found.values, found.vectors, order)[:count]
-        found = (
-            found
-            if not truncation.by_variance or truncation.reached(np.sqrt(np.abs(sure)), matrix.trace()) <= count
-            else None
-        )
+        if truncation.reached(np.sqrt(np.abs(sure)), matrix.trace()) > count:
+            found = None
     if not found:
         found, count = _by_lapack(matrix, limit, rtol, request)
     values, vectors, errors = found
@@ -237,13 +234,22 @@ def _by_tridiagonal(matrix: Matrix, dtype: DType, truncation: Truncation) -> tup
     return values, vectors.T.astype(FLOAT64)
 
 
+def reorthonormalized(rows: Matrix) -> Matrix:
+    """Take one Newton step from nearly orthonormal rows, which squares their distance from being so."""
+    return 1.5 * rows - 0.5 * times(rows @ rows.T, rows)
+
+
+def ritz_pairs(basis: Matrix, images: Matrix) -> tuple[Vector, Matrix, Matrix]:
+    """Return the Ritz values, falling, with their vectors and images, given orthonormal rows and their images."""
+    values, turn = np.linalg.eigh(times(images, basis.T))
+    turn = turn.T[::-1].copy()
+    return values[::-1], times(turn, basis), times(turn, images)
+
+
 def _rayleigh_ritz(matrix: Matrix, vectors: Matrix, rough: Vector) -> Ritz:
     """Win back in float64 what float32 lost: a value's error is its residual squared, over the gap to those outside."""
-    vectors = 1.5 * vectors - 0.5 * times(vectors @ vectors.T, vectors)  # A Newton step to orthonormal rows.
-    images = times(vectors, matrix)
-    values, turn = np.linalg.eigh(times(images, vectors.T))
-    values, turn = values[::-1], turn.T[::-1].copy()
-    vectors, images = times(turn, vectors), times(turn, images)
+    vectors = reorthonormalized(vectors)
+    values, vectors, images = ritz_pairs(vectors, times(vectors, matrix))
     residuals = np.linalg.norm((images - values[:, None] * vectors) / rough[0], axis=1) * rough[0]
     gaps = values - rough[len(values) - 1] - _FLOAT32_ERROR * rough[0]
     # Without a gap, the vectors need not even be the leading ones, and only float32's own error can be promised.

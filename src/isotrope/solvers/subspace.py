@@ -15,7 +15,7 @@ from isotrope.compute.threads import single_threaded_blas, times
 from isotrope.core.arrays import FLOAT64, ROUNDING
 from isotrope.passes.moments import block_moments
 from isotrope.solvers.covariance import standardized_scatter
-from isotrope.solvers.eigh import rough_eigenpairs
+from isotrope.solvers.eigh import reorthonormalized, ritz_pairs, rough_eigenpairs
 from isotrope.solvers.estimate import Estimate, Request, Sketch, rank_limit
 from isotrope.solvers.krylov import ScatterOperator
 from isotrope.solvers.lanczos import block_size
@@ -37,17 +37,14 @@ def solve(source: Source, request: Request) -> Estimate | None:
         if (rough_errors[:count] > _ROUGHEST * rough[:count]).any():
             return None
         leading = np.linalg.qr(axes[:size].T)[0].T
-        images = operator.times(FLOAT64, leading)
-        values, turn = np.linalg.eigh(images @ leading.T)
-        values, leading, images = values[::-1], turn.T[::-1] @ leading, turn.T[::-1] @ images
+        values, leading, images = ritz_pairs(leading, operator.times(FLOAT64, leading))
         coupling = times(images - values[:, None] * leading, axes[size:].T)[:count]
         gaps, gap_error = values[:count, None] - rough[size:], rough_errors[size:].max()
         if not gaps.min() > 4 * gap_error:
             return None
         angles = coupling / gaps
         shifts = np.vecdot(angles, coupling)
-        corrected = leading[:count] + times(angles, axes[size:])
-        corrected = 1.5 * corrected - 0.5 * (corrected @ corrected.T) @ corrected  # A Newton step to orthonormal rows.
+        corrected = reorthonormalized(leading[:count] + times(angles, axes[size:]))
     # The gaps are known only so well. Two close values may also trade what the others lend them.
     lent = np.abs(angles @ coupling.T) * (1 - np.eye(count))
     apart = np.abs(values[:count, None] - values[:count]) + np.finfo(float).tiny

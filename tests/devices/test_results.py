@@ -185,7 +185,7 @@ def test_the_rounding_estimate_holds_on_a_real_card(name, n, d, dtype):
     exact = sum((run.T @ run).astype(np.longdouble) for run in np.split(deviations, n // 128))
     for given in (torch.tensor(rows, device="cuda"), *([cupy.asarray(rows)] if (cupy := _cupy()) else [])):
         found = source_of(given).reduce(block_moments)
-        assert (np.abs(found.scatter - exact) <= np.sqrt(np.outer(found.noise, found.noise))).all()
+        assert (np.abs(found.scatter - exact) <= np.sqrt(np.outer(found.rounding_error, found.rounding_error))).all()
 
 
 def _cupy():

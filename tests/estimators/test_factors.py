@@ -1,5 +1,3 @@
-import tracemalloc
-
 import dask.array
 import numpy as np
 import pandas as pd
@@ -12,6 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import isotrope as iso
 from isotrope import FactorAnalysis, InputError, IsotropeWarning
+from tests.memory import memory_under
 from tests.oracles import table
 from tests.stores import REREADABLE
 
@@ -221,11 +220,8 @@ def test_wide_rows_never_meet_a_d_by_d_matrix(method, missing):
         rows[np.arange(60), np.arange(60)] = np.nan
     fitted = FactorAnalysis(method=method, missing=missing)
     fitted.fit(rows[:, :100])  # Imports are not the fit's memory.
-    tracemalloc.start()
-    fitted.fit(rows)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2500**2 * 8 / 4
+    with memory_under(2500**2 * 8 / 4):
+        fitted.fit(rows)
     assert fitted.n_components_ == 2
     assert np.isnan(fitted.chi2_)
     assert np.linalg.lstsq(fitted.transform(rows), factors - factors.mean(axis=0))[1].max() < 0.1

@@ -4,7 +4,6 @@ import io
 import json
 import pickle
 import struct
-import tracemalloc
 import zipfile
 from functools import cache
 
@@ -17,6 +16,7 @@ from numpy.testing import assert_array_equal
 import isotrope as iso
 from isotrope.files.models.archive import MAX_JSON_BYTES, MAX_JSON_ITEMS, MAX_MODEL_BYTES
 from isotrope.files.models.file import RESULTS, VERSION
+from tests.memory import memory_under
 from tests.models import KINDS, NEW, SAVED
 
 AXES = "components.npy"
@@ -59,13 +59,8 @@ def edited(old, new):
 
 def assert_refused(path, message, megabytes=8):
     load = iso.load
-    tracemalloc.start()
-    try:
-        with pytest.raises(iso.InputError, match=message) as refusal:
-            load(path)
-        assert tracemalloc.get_traced_memory()[1] < megabytes * 2**20
-    finally:
-        tracemalloc.stop()
+    with memory_under(megabytes * 2**20), pytest.raises(iso.InputError, match=message) as refusal:
+        load(path)
     assert str(path) in str(refusal.value)
 
 

@@ -1,10 +1,9 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope as iso
+from tests.memory import memory_under
 from tests.oracles import with_spreads
 from tests.stores import REREADABLE, STORES, as_array
 
@@ -156,11 +155,8 @@ def test_em_on_wide_rows_needs_no_d_by_d_matrix(tmp_path):
     truth = rank_three(70, 2500, 0.3)
     rows = holed(truth)
     iso.PCA(3, missing="em").fit(rows[:, :100])  # Imports are not the fit's memory.
-    tracemalloc.start()
-    fitted = iso.PCA(3, missing="em").fit(rows[:60])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 12 * rows.nbytes
+    with memory_under(12 * rows.nbytes):
+        fitted = iso.PCA(3, missing="em").fit(rows[:60])
     # New rows have fewer gaps than the fit had rows, or more, and either way fill as the Gaussian says.
     rows[60:65] = holed(truth[60:65], 0.01)
     assert_allclose(fitted.transform(rows[60:]), fitted.transform(truth[60:]), atol=1)

@@ -1,5 +1,4 @@
 import io
-import tracemalloc
 from xml.etree import ElementTree
 
 import dask.array
@@ -18,6 +17,7 @@ from scipy import sparse, stats
 
 import isotrope as iso
 from isotrope.plot.colours import GREY, PALETTE, Colouring
+from tests.memory import memory_under
 from tests.oracles import table
 
 NAMES = ["</script>", "<b>", "$x$", r"$\frac$", "_hidden", "%{x}", "=1+1", "体重"]
@@ -113,11 +113,8 @@ def test_the_sample_is_fair_seeded_and_blind_to_blocks():
 
 def test_memory_does_not_grow_with_the_rows(cloud, flat):
     pca, block = iso.PCA().fit(cloud), np.tile(cloud, (10, 1))
-    tracemalloc.start()
-    iso.plot.scatter(pca, (block for _ in range(100)), max_points=100, ax=flat)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 12e6  # The two scores of all the rows would take 32 MB.
+    with memory_under(12e6):  # The two scores of all the rows would take 32 MB.
+        iso.plot.scatter(pca, (block for _ in range(100)), max_points=100, ax=flat)
 
 
 def test_numbers_as_labels_are_groups_until_they_are_many(cloud):

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.sparse
@@ -12,6 +10,7 @@ from isotrope.core.truncation import Truncation
 from isotrope.solvers.choose import choose
 from isotrope.solvers.estimate import Request
 from isotrope.sources.source import Source
+from tests.memory import memory_under
 from tests.oracles import assert_contract, exact_svd, with_spreads
 
 
@@ -52,13 +51,10 @@ def test_a_request_too_large_for_memory_is_refused_before_any_work():
 
 def test_wide_data_builds_nothing_d_by_d():
     rows = with_spreads(30, 20_000, np.arange(1, 31) ** -0.7)
-    tracemalloc.start()
-    fitted = iso.PCA(5).fit(rows)
-    score, white = fitted.score(rows), iso.Whitening(eps=1e-3).fit_transform(rows)
-    shrunk = iso.Whitening(shrinkage="auto").fit_transform(rows)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 8 * 20_000**2 / 20
+    with memory_under(8 * 20_000**2 / 20):
+        fitted = iso.PCA(5).fit(rows)
+        score, white = fitted.score(rows), iso.Whitening(eps=1e-3).fit_transform(rows)
+        shrunk = iso.Whitening(shrinkage="auto").fit_transform(rows)
     assert np.isfinite(score) and white.shape == shrunk.shape == rows.shape  # noqa: PT018
     assert fitted.solver_.startswith("gram")
     assert_contract(fitted.singular_values_, exact_svd(rows)[0], "float64")

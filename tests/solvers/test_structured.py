@@ -1,7 +1,5 @@
 """Inputs whose structure misleads a solver's own error estimate, and what is read off their fits."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import brentq
 
 import isotrope as iso
+from tests.memory import memory_under
 from tests.oracles import assert_contract, centred, exact_svd, with_spreads
 from tests.stores import SOLVERS, STORES
 
@@ -156,12 +155,9 @@ def test_dead_dimensions_of_float32_embeddings_are_null(solver):
 
 def test_heavy_weights_on_wide_rows_add_no_components():
     rows = np.random.default_rng(0).standard_normal((50, 20_000))
-    tracemalloc.start()
-    fitted = iso.PCA().fit(rows, sample_weight=np.full(50, 5000))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with memory_under(15 * rows.nbytes):
+        fitted = iso.PCA().fit(rows, sample_weight=np.full(50, 5000))
     assert (fitted.n_components_, fitted.rank_) == (50, 49)
-    assert peak < 15 * rows.nbytes
     assert_contract(fitted.singular_values_[:49], exact_svd(rows)[0] * 5000**0.5, "float64")
 
 

@@ -1,7 +1,5 @@
 """Other libraries' containers give the result that their numbers would in a NumPy array."""
 
-import tracemalloc
-
 import anndata
 import dask.array
 import dask.dataframe
@@ -20,6 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.utils.data import DataLoader, TensorDataset
 
 import isotrope as iso
+from tests.memory import memory_under
 from tests.oracles import assert_contract, exact_svd
 from tests.stores import Batches, as_array, in_hdf5
 
@@ -128,11 +127,8 @@ def test_a_store_is_read_once_in_whole_chunks_and_little_memory():
     store = Recorded((9001, 10))
     iso.PCA(5).fit(store)
     store.asked.clear()
-    tracemalloc.start()
-    fitted = iso.PCA(5).fit(store)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 64e6
+    with memory_under(64e6):
+        fitted = iso.PCA(5).fit(store)
     assert all(rows.start % 9001 == 0 for rows in store.asked)
     assert sum(rows.stop - rows.start for rows in store.asked) == 400_000
     assert_contract(fitted.singular_values_, exact_svd(store.rows)[0] * 20, "float32")

@@ -1,7 +1,5 @@
 """What each kind of container gives back, and how bad ones are refused."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,6 +9,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope as iso
+from tests.memory import memory_under
 from tests.oracles import assert_contract, centred, exact_svd
 from tests.stores import ROUTES, STORES, as_array, saved
 
@@ -67,11 +66,8 @@ def test_a_memory_map_is_read_in_blocks(dtype):
         saved(np.tile(np.random.default_rng(0).integers(0, 200, (1000, 100)).astype(dtype), (400, 1))), mmap_mode="r"
     )
     iso.PCA(5).fit(rows)
-    tracemalloc.start()
-    fitted = iso.PCA(5).fit(rows)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < min(64e6, rows.nbytes)
+    with memory_under(min(64e6, rows.nbytes)):
+        fitted = iso.PCA(5).fit(rows)
     assert_contract(fitted.singular_values_, exact_svd(rows[:1000])[0] * np.sqrt(400), dtype)
 
 

@@ -39,6 +39,7 @@ def depths(monkeypatch):
         (8, False, 2, "i8", "C"),
         (4, False, 2, "u1", "C"),
         (16, False, 1, "f8", "C"),
+        (4, False, 1, "f8", "F"),
     ],
 )
 @given(height=st.integers(16, 2500), width=st.integers(16, 100))

@@ -267,8 +267,8 @@ class Planner:
         ):
             return None
         target, packing = self.target(), _PACKING / order
-        if in_float64:  # Only with 32 registers of 512 bits does it beat BLAS.
-            return (FLOAT64, _FLOAT64_COST + packing) if target.lanes == 16 else None
+        if in_float64:
+            return (FLOAT64, _FLOAT64_COST + packing) if target.lanes >= 8 else None
         if target.vnni and dtype.itemsize == 1:
             return INT8, target.int16_cost * _BYTE_COST + packing
         return (INT16, target.int16_cost + packing) if target.int16_cost < 1 else None

@@ -24,6 +24,11 @@ class Processor(NamedTuple):
     vnni: bool
     int16_cost: float
 
+    @property
+    def float64_lanes(self) -> int:
+        """The columns in a group of float64: two vectors of them where there are 32 registers, and else one."""
+        return 16 if self.lanes == 16 else 4
+
     @classmethod
     def of(cls, features: Collection[str]) -> Processor:
         """Read features as LLVM names them."""
@@ -34,7 +39,7 @@ class Processor(NamedTuple):
         # Without VNNI, int16 needs an add after each multiply, and gains only where another port can take that.
         # AVX-512 has none to spare. Nor has AMD, which alone has SSE4a, before the cores that brought VAES.
         gains = "avx2" in features and "avx512f" not in features and ("vaes" in features or "sse4a" not in features)
-        return cls(8, False, 0.65) if gains else cls(4, False, 1.0)
+        return cls(8, False, 0.67) if gains else cls(4, False, 1.0)
 
 
 @cache

@@ -30,10 +30,11 @@ def accumulator(
 
     The rounding is seeded by the block's place and by ``start``, so that parts which repeat do not round alike.
     """
-    lanes, vnni, _ = block.planner.target()
+    target = block.planner.target()
+    lanes = target.float64_lanes if plan.arithmetic == FLOAT64 else target.lanes
     seed = [zlib.crc32((block.path or "").encode(errors="replace")), int(block.numbers[0]), start]
     gain = np.ldexp(1.0, np.clip(1 - np.frexp(sizes)[1], -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
-    return PackedProducts(lanes, vnni, _DEPTHS[plan.arithmetic], width, origin, gain, seed)
+    return PackedProducts(lanes, target.vnni, _DEPTHS[plan.arithmetic], width, origin, gain, seed)
 
 
 def packed_scatter(plan: Plan, block: Block, origin: Vector, sample: Array) -> Moments | None:

@@ -16,7 +16,7 @@ import numpy as np
 from isotrope.compute.kernels import packed_ir as code
 from isotrope.compute.kernels.jit import kernel
 from isotrope.compute.kernels.lanes import READS_FLOAT16, intrinsic
-from isotrope.compute.kernels.packed_ir import STEP, STRIP_GROUPS, Variant
+from isotrope.compute.kernels.packed_ir import STEP, Variant
 from isotrope.core.arrays import CACHE_LINE, FLOAT64, Array, Matrix, Vector, aligned
 
 _BYTE = np.dtype(np.uint8)
@@ -42,7 +42,8 @@ _VARIANTS: dict[str, Variant] = {}
 def _compiled(variant: Variant) -> Any:
     name, (lanes, _, _, by_column, depth) = "_".join(map(str, variant)), variant
     itemsize, across, group_bytes = variant.itemsize, variant.tile_columns, variant.group_bytes
-    _VARIANTS[name], strip = variant, STRIP_GROUPS * lanes
+    strip_groups = variant.strip_groups
+    _VARIANTS[name], strip = variant, strip_groups * lanes
     lines, panel_rows, word_bytes = strip * itemsize // CACHE_LINE + 1, variant.panel_words * depth, variant.word_bytes
 
     def add_panels(
@@ -68,9 +69,9 @@ def _compiled(variant: Variant) -> Any:
                 min(words_in_all * (panel + 1) // panels * depth, height),
             )
             rows, words, tile = source + start * row_stride, -(-(stop - start) // depth), totals
-            for first in range(0, groups, STRIP_GROUPS):
+            for first in range(0, groups, strip_groups):
                 # Each strip is packed just before it is used, and the next one is fetched behind its products.
-                for group in range(max(first, blank), first + STRIP_GROUPS):
+                for group in range(max(first, blank), first + strip_groups):
                     _pack(
                         name,
                         (
@@ -84,9 +85,9 @@ def _compiled(variant: Variant) -> Any:
                             state + 8 * lanes * group,
                         ),
                     )
-                wraps = first + STRIP_GROUPS == groups
-                coming = (source + stop * row_stride) if wraps else rows + firsts[first + STRIP_GROUPS] * column_stride
-                for count, column in enumerate(range(blank * lanes, (first + STRIP_GROUPS) * lanes, across)):
+                wraps = first + strip_groups == groups
+                coming = (source + stop * row_stride) if wraps else rows + firsts[first + strip_groups] * column_stride
+                for count, column in enumerate(range(blank * lanes, (first + strip_groups) * lanes, across)):
                     ahead, pace = coming, 0
                     if by_column and count < strip:
                         ahead, pace = coming + count * stride, depth * itemsize
@@ -152,15 +153,16 @@ class PackedProducts:
         self, lanes: int, vnni: bool, depth: int, width: int, origin: Any = 0, gain: Any = 1, seed: Any = 0
     ) -> None:
         self.target, self.depth, self.width, self.count, self.offset = (lanes, vnni), depth, width, 0, 0
-        used = -(-width // lanes)
+        variant, used = Variant(lanes, vnni, "f4", False, depth), -(-width // lanes)
+        strip_groups = variant.strip_groups
         # Blank groups come first, where a strip has the fewest tiles. The last group overlaps the one before it.
-        self.blank = -used % STRIP_GROUPS
+        self.blank = -used % strip_groups
         self.firsts = np.clip(lanes * np.arange(-self.blank, used), 0, width - lanes)
         columns = (self.firsts[:, None] + np.arange(lanes)).ravel()
         self.places = np.append(np.arange(lanes * (used - 1)), np.arange(lanes * (used - 1) - width, 0) + lanes * used)
         self.places += lanes * self.blank
 
-        variant, groups = Variant(lanes, vnni, "f4", False, depth), len(self.firsts)
+        groups = len(self.firsts)
         self.table = aligned(code.TABLE_ROWS, lanes * groups, FLOAT64)
         self.table[code.ORIGIN], self.table[code.GAIN] = (
             np.broadcast_to(part, width)[columns] for part in (origin, gain)
@@ -170,9 +172,9 @@ class PackedProducts:
         self.staged = aligned((variant.panel_words + 1) * depth, 8 * lanes, _BYTE, None)
         self.packed = aligned(groups, variant.group_bytes, _BYTE, None)
         self.packed[: self.blank] = 0
-        tiles = sum(lanes * (stop - self.blank) for stop in range(STRIP_GROUPS, groups + 1, STRIP_GROUPS))
-        self.totals = aligned(tiles, STRIP_GROUPS * lanes, FLOAT64).reshape(
-            -1, variant.tile_columns, STRIP_GROUPS * lanes
+        tiles = sum(lanes * (stop - self.blank) for stop in range(strip_groups, groups + 1, strip_groups))
+        self.totals = aligned(tiles, strip_groups * lanes, FLOAT64).reshape(
+            -1, variant.tile_columns, strip_groups * lanes
         )
 
     def add(self, rows: Array) -> None:

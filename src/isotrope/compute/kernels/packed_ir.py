@@ -18,8 +18,6 @@ Vec = ir.VectorType
 
 # Of each column in a panel. More would spend less time adding tiles up, but leave the cache and round more coarsely.
 _PANEL_BYTES = 1024
-# Groups in a strip, the width of one tile.
-STRIP_GROUPS = 3
 # By Cauchy-Schwarz, columns no longer than this have no sum of products past int32. Rounding up needs a little room.
 LONGEST, LARGEST = 46_200.0, 32_700.0
 # A panel whose largest deviation is under these has squares that float32, or float64, cannot hold.
@@ -54,8 +52,13 @@ class Variant(NamedTuple):
     depth: int
 
     @property
+    def strip_groups(self) -> int:
+        """The groups across a tile. Integer products need a spare register, unless VNNI adds them as it multiplies."""
+        return 3 if self.vnni or self.depth == 1 else 2
+
+    @property
     def tile_columns(self) -> int:
-        """With a strip's vectors, these keep their sums in 24 of AVX-512's 32 registers, or 12 of anyone else's 16."""
+        """With a strip's vectors, these keep their sums in 24 of AVX-512's 32 registers, or up to 12 of others' 16."""
         return 8 if self.lanes == 16 and self.depth > 1 else 4
 
     @property
@@ -325,9 +328,9 @@ def multiply(builder: Any, variant: Variant, *arguments: Any) -> None:
     code, b, lanes = _Code(builder, variant), builder, variant.lanes
     kind, size = variant.word_type, variant.word_bytes
     whole, wide, line = Vec(kind, lanes), Vec(F64, lanes), size * lanes
-    for skipped in range(STRIP_GROUPS):
+    for skipped in range(variant.strip_groups):
         with b.if_then(b.icmp_signed("==", skip, I64(skipped))):
-            groups, columns = range(skipped, STRIP_GROUPS), range(variant.tile_columns)
+            groups, columns = range(skipped, variant.strip_groups), range(variant.tile_columns)
             sums = {(column, group): code.variable(kind) for column in columns for group in groups}
             with cgutils.for_range(b, words) as word:
                 code.prefetch(code.at(ahead, (word.index, pace)))
@@ -344,7 +347,7 @@ def multiply(builder: Any, variant: Variant, *arguments: Any) -> None:
                     for group in groups:
                         b.store(_dot(code, b.load(sums[column, group]), spread, vectors[group]), sums[column, group])
             for (column, group), total in sums.items():
-                place, total = code.at(totals, (column * STRIP_GROUPS + group, 8 * lanes)), b.load(total)
+                place, total = code.at(totals, (column * variant.strip_groups + group, 8 * lanes)), b.load(total)
                 if variant.depth == 1:
                     code.store(b.fadd(code.load(place, wide), total), place)
                     continue

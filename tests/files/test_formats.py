@@ -163,6 +163,20 @@ def test_a_short_blosc_chunk_is_never_unpacked(version, blosc, read, tmp_path):
     (chunk := largest_file(path)).write_bytes(chunk.read_bytes()[:-3])
     with pytest.raises(InputError, match="is cut short"):
         read(path)
+    with pytest.raises(InputError, match="is cut short"):
+        iso.PCA().fit(zarr.open_array(path, mode="r"))
+
+
+@pytest.mark.parametrize("part", ["data", "indices"])
+def test_a_short_blosc_chunk_of_a_sparse_matrix(part, read, tmp_path):
+    matrix, group = scipy.sparse.csr_array(ROWS), zarr.open_group(path := tmp_path / "store").create_group("X")
+    group.attrs.update({"encoding-type": "csr_matrix", "shape": ROWS.shape})
+    for name in ("data", "indices", "indptr"):
+        group.create_array(name, data=getattr(matrix, name), compressors=zarr.codecs.BloscCodec())
+    assert_allclose(iso.PCA(1).fit(path).mean_, ROWS.mean(axis=0))
+    (chunk := path / "X" / part / "c" / "0").write_bytes(chunk.read_bytes()[:-3])
+    with pytest.raises(InputError, match="is cut short"):
+        iso.PCA(1).fit(path)
 
 
 @pytest.mark.parametrize(

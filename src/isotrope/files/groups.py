@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -20,15 +19,14 @@ from isotrope.files.arrays import StoredArray, as_text, check_held
 from isotrope.files.columns import distinct_names
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import MAX_HELD_BYTES, MAX_PACKING_RATIO
-from isotrope.files.stored import Stored, damaged
-from isotrope.sources.sliced import StoredSparse
+from isotrope.files.stored import Stored
+from isotrope.sources.sliced import StoredSparse, guarded
 from isotrope.sources.sparse import is_sparse
 
 # Opens the file for one use, and gives its arrays and groups by their paths.
 Opener = Callable[[], AbstractContextManager[Any]]
 
 _PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
-_CHUNK_NAME = re.compile(r"(c\.)?\d+(\.\d+)*")
 
 
 def open_hdf5(file: Stored, options: ReadOptions) -> StoredArray:
@@ -135,7 +133,7 @@ class _Decoded:
     """An array as its writer meant it: MATLAB reverses the axes, and netCDF packs numbers and marks missing ones."""
 
     def __init__(self, node: Any) -> None:
-        self.node, self.shape, self.reversed = node, _shape(node), "MATLAB_class" in node.attrs
+        self.node, self.shape, self.reversed = guarded(node), _shape(node), "MATLAB_class" in node.attrs
         self.chunks = node.chunks[::-1] if node.chunks and self.reversed else node.chunks
         packing = {name: node.attrs[name] for name in _PACKING if name in node.attrs}
         if "_ARRAY_DIMENSIONS" in node.attrs and node.fill_value is not None:  # xarray's, in Zarr's format 2.
@@ -160,7 +158,7 @@ def _texts(file: Stored, opened: Opener, path: str, length: int) -> list[str]:
     def spelled(node: Any) -> list[str]:
         if _is_array(node):
             _check_size(file, node, held=True)
-            return as_text(np.ravel(node.toarray() if is_sparse(node) else node[...]))
+            return as_text(np.ravel(node.toarray() if is_sparse(node) else guarded(node)[...]))
         if "codes" in node:
             categories = [*spelled(node["categories"]), ""]  # A missing one has the code -1.
             return [categories[int(code)] for code in spelled(node["codes"])]
@@ -177,7 +175,7 @@ def _texts(file: Stored, opened: Opener, path: str, length: int) -> list[str]:
 
 
 def _check_size(file: Stored, node: Any, held: bool = False) -> None:
-    """Refuse an array that a small file merely declares, and chunks that are too large or too short to unpack."""
+    """Refuse an array that a small file merely declares, and chunks that are too large to unpack."""
     if is_sparse(node):
         return
     size = math.prod(node.shape) * node.dtype.itemsize
@@ -189,21 +187,6 @@ def _check_size(file: Stored, node: Any, held: bool = False) -> None:
     chunk = math.prod(getattr(node, "chunks", None) or ()) * node.dtype.itemsize
     check_held(f"A chunk of {file.name}", chunk, "Write it again in smaller chunks.")
     check_held(f"A part of {file.name}", size * held, "If that is a CSC matrix, save it as CSR, which is streamed.")
-    if (
-        any(type(codec).__name__.startswith("Blosc") for codec in getattr(node, "compressors", ())[-1:])
-        and not node.shards
-    ):
-        _check_blosc_chunks(file, node.path)
-
-
-def _check_blosc_chunks(file: Stored, array: str) -> None:
-    """Blosc trusts the length in a chunk's header. Past the end of a short one, it unpacks whatever is in memory."""
-    for path in (file.path / array).rglob("*"):
-        if _CHUNK_NAME.fullmatch(path.name) and path.is_file():
-            with path.open("rb") as chunk:
-                header = chunk.read(16)
-            if path.stat().st_size < max(16, int.from_bytes(header[12:], "little")):
-                raise damaged(file.name, "Zarr", f"the chunk {path.relative_to(file.path).as_posix()} is cut short")
 
 
 def _is_array(node: Any) -> bool:

@@ -29,6 +29,15 @@ _REREADING = 200.0
 _SAMPLE_ROWS = 512
 
 
+def guarded(store: Any) -> Any:
+    """Return a store that raises an error at a truncated chunk. All do, but for Zarr's whose last codec is Blosc."""
+    if any(type(codec).__name__.startswith("Blosc") for codec in getattr(store, "compressors", ())[-1:]):
+        from isotrope.sources.blosc import checking_lengths
+
+        return store if store.shards else checking_lengths(store)  # A shard ends with a checksum.
+    return store
+
+
 class Sliced(Source):
     """A store that is read a slice at a time, in whole chunks and ahead of the work.
 
@@ -46,7 +55,7 @@ class Sliced(Source):
         feature_axis: int | None = None,
         chunks: Sequence[int] | None = None,
     ) -> None:
-        self.store, self.shape, self.feature_axis = store, tuple(store.shape), feature_axis
+        self.store, self.shape, self.feature_axis = guarded(store), tuple(store.shape), feature_axis
         self.chunks = chunks or getattr(store, "chunks", None)
         self.row_axes = [0] if feature_axis is None else [at for at in range(len(self.shape)) if at != feature_axis]
         self.n_rows = self.estimated_rows = math.prod(self.shape[axis] for axis in self.row_axes)
@@ -139,7 +148,7 @@ class StoredSparse:
     def __init__(self, group: Any) -> None:
         attributes = group.attrs
         self.shape = tuple(map(int, attributes["shape"] if "shape" in attributes else attributes["h5sparse_shape"]))
-        self.data, self.indices, self.indptr = group["data"], group["indices"], group["indptr"]
+        self.data, self.indices, self.indptr = (guarded(group[name]) for name in ("data", "indices", "indptr"))
         if attributes.get("encoding-type", attributes.get("h5sparse_format")).startswith("csc"):
             rows = self._compressed(0, *self.shape[::-1]).T.tocsr()
             self.data, self.indices, self.indptr = rows.data, rows.indices, rows.indptr

@@ -146,6 +146,20 @@ def test_one_triangle_is_a_correlation_matrix(triangle):
     assert_allclose(np.ravel(found["loadings"]) ** 2, [0.5 * 0.4 / 0.45, 0.5 * 0.45 / 0.4, 0.4 * 0.45 / 0.5], rtol=1e-3)
 
 
+@pytest.mark.parametrize("size", [3, 4, 12, 70])
+@pytest.mark.parametrize("separator", [",", ", ", " ", "\t", ";"])
+@pytest.mark.parametrize("header", [False, True])
+@pytest.mark.parametrize("row_names", [False, True])
+def test_a_triangle_needs_no_trailing_separators(size, separator, header, row_names):
+    loadings, names = np.resize([0.8, 0.5, 0.7, 0.6], size), [f"x{at}" for at in range(size)]
+    lines = [[""] * row_names + names] * header
+    for at, loading in enumerate(loadings):
+        lines.append([names[at]] * row_names + [f"{loading * other:.2f}" for other in loadings[:at]] + ["1"])
+    Path("typed.txt").write_text("".join(separator.join(line) + "\n" for line in lines))
+    found = pd.read_json(io.StringIO(run("fa typed.txt --n-obs 200 -k 1 --json").stdout), typ="series")
+    assert_allclose(np.ravel(found["loadings"]), loadings, rtol=1e-3)
+
+
 @pytest.mark.parametrize("drop", ["", "--drop 1"])
 def test_messages_count_columns_as_the_options_do(drop):
     assert "Column 2 holds" in run(f"pca column_numbering.csv {drop}").stdout

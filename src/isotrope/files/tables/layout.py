@@ -30,6 +30,8 @@ BODY_ROWS = 30
 USUAL_ROWS = 10
 # A first row that only rises or only falls looks like names from this many columns: chance does that to 1 row in 60.
 ORDERED_COLUMNS = 5
+# Fewer rows than this that grow by a cell each are more likely a fault than a triangle.
+TRIANGLE_ROWS = 3
 YEARS = frozenset(range(1800, 2101))
 SUMMARY = re.compile(
     r"((grand|sub|overall) ?)?(totals?|sum|mean|average|median|st\.? ?dev)\W*|totals?\b.*:|"
@@ -96,6 +98,20 @@ def find_layout(file: str, word: str, filled_rows: Sequence[Row], options: ReadO
         headings = headings[:-1]
     width = max(width, len(headings))
     return TableLayout(headings + [""] * (width - len(headings)), width, start, notes)
+
+
+def with_triangle_padded(rows: list[Row]) -> list[Row]:
+    """Add the empty cells that a lower triangle lacks as people type it, with one more cell in each row."""
+    filled = list(filter(Row.has_number, rows))
+    end = max(range(len(filled)), key=lambda at: (len(filled[at].cells), at), default=0)
+    start = end
+    while start and len(filled[start - 1].cells) == len(filled[start].cells) - 1:
+        start -= 1
+    if end - start + 1 < TRIANGLE_ROWS or len(filled[start].cells) > 2:  # The first row is a number, perhaps named.
+        return rows
+    width = len(filled[end].cells)
+    padded = {line: cells + [""] * (width - len(cells)) for line, cells in filled[start:end]}
+    return [Row(line, padded.get(line, cells)) for line, cells in rows]
 
 
 def foot_start(rows: Sequence[Row], width: int, head: Sequence[Row], keep_totals: bool) -> int:

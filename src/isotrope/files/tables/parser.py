@@ -212,9 +212,7 @@ class TableParser:
         cell, name = row.cells[at].strip(), self.selection.name(at)
         fix = f"Mend the cell, empty it if it is missing, or leave the column out with {option('drop', name)}."
         if number(cell, other := "," if self.decimal != "," else ".") is not None:
-            fix = (
-                f'The decimal mark was taken to be "{self.decimal}". Mend the cell, or pass {option("decimal", other)}.'
-            )
+            fix += f' The decimal mark was taken to be "{self.decimal}"; {option("decimal", other)} changes that.'
         elif self._headings is None and row.line == self.head[0].line:
             fix += f" If this {self.word} holds the column names, pass {option('header', True)}."
         elif not row.has_number():

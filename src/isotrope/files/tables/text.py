@@ -16,6 +16,7 @@ from isotrope.files.reader import MAX_LINE_BYTES, Reader
 from isotrope.files.stored import Stored
 from isotrope.files.tables.cells import Row, filled
 from isotrope.files.tables.dialect import find_separator, open_quote, quoted_columns, split_rows
+from isotrope.files.tables.layout import with_triangle_padded
 from isotrope.files.tables.parser import TELLING_CELLS, TableParser
 from isotrope.files.tables.rows import HeldReader, RowFilter
 from isotrope.sources.block import Block
@@ -39,6 +40,7 @@ def read_text(file: Stored, options: ReadOptions) -> Reader:
     rows, unclosed = split_rows(file.name, text, separator, first_line)
     if unclosed and (complete or not any(map(Row.is_filled, rows))):
         raise open_quote(file.name, first_line + count_lines(head) - count_lines(unclosed.encode(errors="replace")))
+    rows = with_triangle_padded(rows) if complete else rows
     search = None if complete else partial(_search, lines, separator)
     parser = TableParser(file.name, "line", rows, options, separator, search, quoted_columns(text, separator))
     reader: Reader

@@ -86,6 +86,12 @@ def row_index(x: Any) -> Any:
     return x.obs_names if _is_a(x, "anndata", "AnnData") else None
 
 
+def _row_names(x: Any) -> tuple[str, ...] | None:
+    """Return the names of a table's rows, if they are words. With ``feature_axis=0`` they name the variables."""
+    index = row_index(x)
+    return tuple(index) if index is not None and all(isinstance(name, str) for name in index) else None
+
+
 def _is_a(x: Any, module: str, name: str) -> bool:
     """Test for a class of a library that the user may have imported."""
     return isinstance(x, getattr(sys.modules.get(module), name, ()))
@@ -107,8 +113,15 @@ def _files(x: Any, feature_axis: int | str | None) -> Source:
 def _batch(feature_axis: int | str | None, batch: Any) -> InMemory:
     """Open a stream's block or, of an (x, y) pair, the first. A DataLoader gives such pairs as lists."""
     if isinstance(batch, tuple | list) and batch and len(getattr(batch[0], "shape", ())) > 1:
-        is_pair = isinstance(batch, tuple) or is_tensor(batch[0]) or len(getattr(batch[-1], "shape", ())) < 2
-        batch = batch[0] if is_pair else batch
+        shapes = [tuple(getattr(item, "shape", ())) for item in batch]
+        if isinstance(batch, tuple) or is_tensor(batch[0]) or len(shapes[-1]) < 2:
+            alike = len(batch) > 1 and len({shape[1:] for shape in shapes}) == 1
+            if alike and shapes != [shapes[0], shapes[0]]:
+                raise InputError(
+                    f"A block holds {len(batch)} arrays with the same columns, so it is not a pair (x, y). "
+                    "Concatenate them if all are data, or else give only the one that is."
+                )
+            batch = batch[0]
     return hold(batch, feature_axis)
 
 
@@ -165,7 +178,7 @@ def _opened(x: Any, device: Device | None, feature_axis: int | str | None, lazil
             check_shape(tuple(values.shape))
         if feature_axis is not None or labelled is not None:
             axes = Axes.of(tuple(values.shape), -1 if feature_axis is None else feature_axis, labelled)
-            names = axes.names or (names if axes.feature_axis else None)
+            names = axes.names or (names if axes.feature_axis else _row_names(x))
             if is_table(values) and not axes.feature_axis:
                 values = values.to_dask_array(lengths=True) if is_dask(values) else hold(values).block.read()
 

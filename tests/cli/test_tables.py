@@ -137,6 +137,14 @@ def test_ranges_of_columns(choice, names):
     assert_reads(f"age.csv {choice}", pd.read_csv("age.csv")[list(names)])
 
 
+def test_an_output_may_not_replace_an_input_by_another_name():
+    Path("parts").mkdir()
+    pd.read_csv("age.csv").to_parquet("parts/0.parquet")
+    assert "would be lost" in run("pca parts -o parts/0.parquet", fails=True).stderr
+    Path("other.csv").hardlink_to("age.csv")
+    assert "would be lost" in run("pca age.csv -o other.csv", fails=True).stderr
+
+
 @pytest.mark.parametrize("triangle", ["lower", "upper"])
 def test_one_triangle_is_a_correlation_matrix(triangle):
     matrix = pd.read_csv("lower_triangle.csv", index_col=0)

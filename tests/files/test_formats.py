@@ -95,6 +95,20 @@ def test_netcdf_packing_is_undone(read, tmp_path):
     assert_array_equal(read(tmp_path / "a.nc").values, [[11, np.nan], [12, 13]])
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_netcdf_marks_gaps_without_a_fill_value_attribute(dtype, read, tmp_path):
+    with h5py.File(tmp_path / "a.nc", "w") as root:
+        root.create_dataset("t", (2, 2), dtype, fillvalue=9.969209968386869e36)[0] = [1, 2]
+    assert_array_equal(read(tmp_path / "a.nc").values, [[1, 2], [np.nan, np.nan]])
+
+
+def test_netcdf_keeps_unsigned_numbers_in_a_signed_type(read, tmp_path):
+    with h5py.File(tmp_path / "a.nc", "w") as root:
+        root["t"] = np.array([[2, 65535], [40000, 6]], "u2").view("i2")
+        root["t"].attrs.update(_FillValue=np.int16([-1]), _Unsigned=np.bytes_("true"))
+    assert_array_equal(read(tmp_path / "a.nc").values, [[2, np.nan], [40000, 6]])
+
+
 @pytest.mark.filterwarnings("ignore:::anndata", "ignore:::zarr", "ignore:.*infer_string", 'ignore:Read "X"')
 @pytest.mark.parametrize("layout", [np.array, scipy.sparse.csr_matrix, scipy.sparse.csc_matrix])
 @pytest.mark.parametrize("writer", ["write_h5ad", "write_zarr"])

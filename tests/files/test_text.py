@@ -180,6 +180,10 @@ def test_an_ambiguous_number_names_the_option(cell, as_decimal, as_thousands, re
         ('a,b\n1,2\n3,"4\n5,6\n', "line 3: a quote is not closed"),
         ('a,t\n1,x\n3,"y\n5,"z\n', "line 3: a quote is not closed"),
         ("a;b\n1,5;2,5\n3.5;4,5\n", 'line 3, column "a".*decimal mark'),
+        ("a,b\n<0.1,<0.2\n3,5\n4,1\n2,2\n", 'line 2, column "a": "<0.1" is not a number'),
+        ("[[1,2,3,4],\n[4,5,7,1],\n[2,2,9,3]]\n", "starts a list"),
+        ('{"id":"a","v":[1,2,3,4]}\n{"id":"b","v":[4,5,7,1]}\n', "starts a list"),
+        ("a,(0.5, 2, 3)\nb,(1.5, 7, 1)\n", "starts a list"),
         ("1.5,oops,3\n2.5,7,1\n3.5,8,2\n", 'line 1, column "2"'),
     ],
 )
@@ -195,6 +199,15 @@ def test_numpy_text_has_no_header(options, read, saved):
     result = read(saved(stream.getvalue()))
     assert_array_equal(result.values, VALUES)
     assert result.names is None
+
+
+def test_a_second_unnamed_column_may_be_part_of_an_index(read, saved):
+    assert 'Analysed "column 2", which may only number' in read(saved(",,a\n0,0,1.5\n0,1,2\n1,0,7\n")).notes
+
+
+def test_header_is_not_a_line_number(read, saved):
+    with pytest.raises(InputError, match="header must be True or False"):
+        read(saved(CLEAN), header=0)
 
 
 def test_numpy_header_is_used(read, saved):

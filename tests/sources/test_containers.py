@@ -242,6 +242,21 @@ def test_other_rows_on_a_later_pass_are_refused(later, store):
         iso.ICA().fit(Stored(ROWS, later))
 
 
+@pytest.mark.parametrize("lengths", [[40, 40, 40], [50, 70]])
+def test_a_batch_of_several_sequences_is_not_cut_to_its_first(lengths):
+    with pytest.raises(iso.InputError, match="not a pair"):
+        iso.PCA(feature_axis=-1).fit(iter([list(torch.tensor(ROWS).split(lengths))]))
+
+
+def test_variables_in_a_tables_rows_keep_their_names():
+    genes = pd.DataFrame(ROWS.T, index=list("abcdef"))
+    fitted = iso.PCA(2, feature_axis=0).fit(genes)
+    assert list(fitted.feature_names_in_) == list("abcdef")
+    assert_allclose(fitted.transform(genes), iso.PCA(2).fit_transform(ROWS).T, atol=1e-9)
+    with pytest.raises(iso.InputError, match="out of order"):
+        fitted.transform(genes[::-1])
+
+
 def test_batches_of_tokens_of_any_length():
     batches = [ROWS[:40].reshape(4, 10, 6), ROWS[40:].reshape(5, 16, 6)]
     fitted = iso.PCA(2, feature_axis=-1).fit(iter(batches))

@@ -14,7 +14,7 @@ from isotrope.core.errors import InputError
 from isotrope.files.atomic import check_folder
 from isotrope.files.dataset import Dataset, open_dataset
 from isotrope.files.options import ReadOptions
-from isotrope.files.reader import IMAGE_SUFFIXES
+from isotrope.files.reader import IMAGE_SUFFIXES, PARQUET_SUFFIXES
 from isotrope.files.writers import check_writable
 from isotrope.inputs import source_of
 from isotrope.sources.source import Source
@@ -36,15 +36,23 @@ def check_outputs(given: dict[str, Any], rows: str | None, *others: str | None, 
     if as_json:
         check_writable("-")
     inputs = [*given.get("files", ()), given.get("labels"), given.get("model")]
-    taken = {Path(path).resolve(): "an input" for path in inputs if path and path != "-"}
+    taken = {_identity(Path(path)): "an input" for path in inputs if path and path != "-"}
     for path in filter(None, [None if rows == "-" else rows, *others]):
         check_folder(path)
         target = Path(path).resolve()
-        if target.suffix.lower() in IMAGE_SUFFIXES and target.exists() and taken.keys() & set(target.parents):
-            taken[target] = "an image in an input folder"
-        if clash := taken.get(target):
+        clash = taken.get(_identity(target))
+        is_member = target.suffix.lower() in (*IMAGE_SUFFIXES, *PARQUET_SUFFIXES) and target.exists()
+        if is_member and any(_identity(folder) in taken for folder in target.parents):
+            clash = "a file in an input folder"
+        if clash:
             raise InputError(f"{path} is also {clash}, which would be lost. Choose another name.")
-        taken[target] = "another output"
+        taken[_identity(target)] = "another output"
+
+
+def _identity(path: Path) -> object:
+    """Return what all the names of one file share. On macOS, Data.csv and data.csv are one file."""
+    status = path.stat() if path.exists() else None
+    return (status.st_dev, status.st_ino) if status and status.st_ino else path.resolve()
 
 
 def open_files(given: dict[str, Any], dataset: Dataset | None = None) -> Dataset:

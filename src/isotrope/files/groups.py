@@ -26,7 +26,8 @@ from isotrope.sources.sparse import is_sparse
 # Opens the file for one use, and gives its arrays and groups by their paths.
 Opener = Callable[[], AbstractContextManager[Any]]
 
-_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
+# What netCDF writes for a missing float, unless the variable has a _FillValue.
+_NETCDF_DEFAULT_FILL = 9.969209968386869e36
 
 
 def open_hdf5(file: Stored, options: ReadOptions) -> StoredArray:
@@ -135,21 +136,31 @@ class _Decoded:
     def __init__(self, node: Any) -> None:
         self.node, self.shape, self.reversed = guarded(node), _shape(node), "MATLAB_class" in node.attrs
         self.chunks = node.chunks[::-1] if node.chunks and self.reversed else node.chunks
-        packing = {name: node.attrs[name] for name in _PACKING if name in node.attrs}
-        if "_ARRAY_DIMENSIONS" in node.attrs and node.fill_value is not None:  # xarray's, in Zarr's format 2.
-            packing["_FillValue"] = node.fill_value
-        if isinstance(fill := packing.get("_FillValue"), str):  # And in format 3.
-            packing["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
-        marks = np.concatenate([np.ravel(packing.get(name, ())) for name in _PACKING[:2]])
-        self.marks = marks[~np.isnan(marks)].astype(node.dtype) if len(marks) else marks
-        self.scale = np.asarray(packing.get("scale_factor", 1), float).item()
-        self.offset = np.asarray(packing.get("add_offset", 0), float).item()
+        attributes = node.attrs
+        self.unsigned = node.dtype.kind == "i" and attributes.get("_Unsigned") in ("true", b"true")
+        self.missing = _missing_marks(node)
+        self.scale = np.asarray(attributes.get("scale_factor", 1), float).item()
+        self.offset = np.asarray(attributes.get("add_offset", 0), float).item()
 
     def __getitem__(self, rows: slice) -> Array:
-        values = self.node[..., rows].T if self.reversed else self.node[rows]
-        if len(self.marks):
-            values = np.where(np.isin(values, self.marks), np.nan, values)
+        stored = self.node[..., rows].T if self.reversed else self.node[rows]
+        values = stored.astype(f"u{stored.itemsize}") if self.unsigned else stored
+        if len(self.missing):
+            values = np.where(np.isin(stored, self.missing), np.nan, values)
         return np.asarray(values if (self.scale, self.offset) == (1, 0) else values * self.scale + self.offset)
+
+
+def _missing_marks(node: Any) -> Array:
+    """Return the stored values, other than NaN, that netCDF's conventions take as missing."""
+    fill = node.attrs.get("_FillValue", ())
+    if "_ARRAY_DIMENSIONS" in node.attrs and node.fill_value is not None:  # As xarray writes Zarr's format 2.
+        fill = node.fill_value
+    elif isinstance(fill, str):  # As it writes format 3.
+        fill = np.frombuffer(base64.b64decode(fill), "<f8")
+    elif node.dtype.kind == "f" and float(getattr(node, "fillvalue", 0)) == _NETCDF_DEFAULT_FILL:
+        fill = np.append(fill, _NETCDF_DEFAULT_FILL)
+    marks = np.concatenate([np.ravel(fill), np.ravel(node.attrs.get("missing_value", ()))])
+    return marks[~np.isnan(marks)].astype(node.dtype) if len(marks) else marks
 
 
 def _texts(file: Stored, opened: Opener, path: str, length: int) -> list[str]:

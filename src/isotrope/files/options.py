@@ -71,6 +71,8 @@ class ReadOptions:
         self.skipped_lines  # noqa: B018 - Refuses a bad value now.
         if self.rows.step is not None and self.rows.step < 1:
             raise InputError(f"The step of {option('rows')} must be at least 1; got {self.rows.step}.")
+        if not isinstance(self.header, bool | None):  # To pandas, header=0 means that there is one.
+            raise InputError(f"header must be True or False; got {self.header!r}. skip leaves out any lines above it.")
         if self.decimal not in (None, ".", ","):
             raise InputError(f'{option("decimal")} must be "." or ","; got "{self.decimal}".')
         if (mark := self.separator) is not None:

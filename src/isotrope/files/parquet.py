@@ -18,11 +18,12 @@ from isotrope.core.arrays import FLOAT64, Array, DType
 from isotrope.core.errors import InputError, option
 from isotrope.core.schema import listed, natural_order
 from isotrope.files.arrow import matrix, texts
-from isotrope.files.columns import EMPTY, TIME_NAME, identifier_kind, select
+from isotrope.files.columns import EMPTY, ROW_NAMES, TEXT, TIME_NAME, identifier_kind, select
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import (
     MAX_ARRAY_COLUMNS,
     MAX_TABLE_COLUMNS,
+    PARQUET_SUFFIXES,
     Notes,
     check_columns,
     huge_columns,
@@ -61,7 +62,7 @@ def parquet_parts(files: Sequence[Stored]) -> list[Stored]:
 def _parts_in(folder: Stored) -> list[Stored]:
     """Writers number the parts, and hide their markers and checksums behind a dot or an underscore."""
     members = folder.members() if folder.is_folder else []
-    names = [name for name in members if name.lower().endswith((".parquet", ".pq")) and not _HIDDEN.search(name)]
+    names = [name for name in members if name.lower().endswith(PARQUET_SUFFIXES) and not _HIDDEN.search(name)]
     names.sort(key=natural_order)
     return [Stored(Path(folder.name, name)) for name in names]
 
@@ -232,13 +233,13 @@ class ParquetReader:
     def _why_not(self, at: int) -> str | None:
         name, kind = self._names[at], self._schema.field(at).type
         if name in self._index:
-            return "row names"
+            return ROW_NAMES
         if name in self._keys:
             return "partition keys"
         if is_vector(kind):
             return None
         if not is_number(kind):
-            return EMPTY if pa.types.is_null(kind) else "text or dates"
+            return EMPTY if pa.types.is_null(kind) else TEXT
         if self._sample is not None and name in self._sample.column_names and len(self._names) > 1:
             values = [value for value in self._sample[name].to_pylist() if value is not None]
             return identifier_kind(name, values, self._options)

@@ -37,7 +37,8 @@ MAX_PIXELS = 2**26
 # Real data does not pack this well in HDF5 or Zarr, where chunks that were never written take no room.
 MAX_PACKING_RATIO = 10_000
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
+# The files that are read from a folder.
+IMAGE_SUFFIXES, PARQUET_SUFFIXES = (".png", ".jpg", ".jpeg"), (".parquet", ".pq")
 
 
 class Reader(Protocol):

@@ -35,6 +35,10 @@ WITH_UNIT = re.compile(
     r"[-+]?([$£¥€₹])\s?[-+]?\d[\d.,\s]*"
     r"|[-+]?\d(?:[\d.,]*\d)?\s?([$£¥€₹%‰°]\w?|(?<=\s)[^\W\d]\S{0,7}|(?!(?:st|nd|rd|th)$)[a-zµ]{1,3})"
 )
+# A measurement beyond what its instrument can detect, such as <0.1.
+CENSORED = re.compile(r"[<>≤≥]=?\s?[-+]?[\d.,]+([eE][-+]?\d+)?")
+# The first number of a list that the separator has cut up, such as "[0.25".
+LIST_START = re.compile(r".*[\[({]\s*[-+]?[\d.]+([eE][-+]?\d+)?\s*")
 # A column with at most this many different numbers may be a category, as 1, 2 and "3+" are.
 MOST_LEVELS = 12
 # More columns than this would tell no more about what kind of row one is.

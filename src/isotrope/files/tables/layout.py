@@ -12,6 +12,7 @@ from isotrope.core.errors import InputError, on_command_line, option
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import MAX_TABLE_COLUMNS, check_columns
 from isotrope.files.tables.cells import (
+    CENSORED,
     TELLING_COLUMNS,
     Row,
     common_unit,
@@ -196,7 +197,7 @@ def _is_units(cells: list[str], numeric: list[int]) -> bool:
     if any(over) and not "".join(cells).strip("-=: "):
         return True
     words = [cell for cell in over if is_word(cell)]
-    if not words or any(map(is_number, over)):
+    if not words or any(map(is_number, over)) or any(map(CENSORED.fullmatch, words)):
         return False
     bare = len(words) > 1 and len(words) == sum(map(is_word, cells))
     return bare or len(set(words)) > 1 or words[0][0] in "(["

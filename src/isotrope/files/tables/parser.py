@@ -18,6 +18,7 @@ from isotrope.files.lines import check_decoded
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import Notes, huge_columns, rounding_note
 from isotrope.files.tables.cells import (
+    LIST_START,
     Row,
     common_unit,
     decimal_mark,
@@ -106,6 +107,12 @@ class TableParser:
         if named := [f"{chosen.name(at)} ({unit})" for at, unit in zip(chosen.values, units, strict=True) if unit]:
             self.notes.add(f"Read the numbers without their units in {listed(named)}.")
         others = sorted(set(range(self.width)).difference(chosen.values))
+        for at in () if self.options.columns else others:
+            if self._cells[at] and all(map(LIST_START.fullmatch, self._cells[at])):
+                raise InputError(
+                    f'{self.file}, column "{chosen.name(at)}": {shown(self._cells[at][0])} starts a list, as in JSON. '
+                    f"Save the numbers without brackets, or as Parquet, or choose with {option('columns')}."
+                )
         worded = (at for at in others if at == 0 or (self._cells[at] and not holds_numbers(self._cells[at])))
         self.captions = list(islice(worded, CAPTION_COLUMNS))
 
@@ -164,9 +171,11 @@ class TableParser:
         coded = at in self._quoted or columns.ID_NAME.fullmatch(heading or "")
         if not holds_numbers(cells) or (coded and has_word(cells)):
             return columns.TEXT
-        kind = (
-            columns.identifier_kind(heading or "", map(loose_number, cells), self.options) if self.width > 1 else None
-        )
+        if self.width == 1:
+            return None
+        if self._headings and not any(map(str.strip, self._headings[: at + 1])):
+            return columns.LIKELY_ID  # pandas leaves each level of an index unnamed.
+        kind = columns.identifier_kind(heading or "", map(loose_number, cells), self.options)
         # With no header to go by, a count is an ID only in the first column.
         return columns.IDS if kind and heading is None and at == 0 else kind
 

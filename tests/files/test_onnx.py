@@ -89,7 +89,7 @@ def test_any_number_of_rows_runs_and_the_names_are_kept(path):
 
 def test_refusals_leave_no_file(path, monkeypatch):
     model = iso.PCA(2).fit(ROWS)
-    with pytest.raises(iso.InputError, match=r"end with \.onnx"):
+    with pytest.raises(iso.InputError, match=r"end in \.onnx"):
         iso.export(model, path.with_suffix(".csv"))
     with pytest.raises(iso.InputError, match="float32 or float64"):
         iso.export(model, path, dtype="float16")

@@ -18,7 +18,7 @@ import click
 from isotrope.core import __version__
 from isotrope.core.errors import AccuracyError, InputError, IsotropeWarning, command_line
 
-# Each command's module, which is imported only when it is asked for. That has the command, or a function to build it.
+# Each command's module, imported on demand. It defines the command under that name, or a function that builds it.
 COMMANDS = dict.fromkeys(("pca", "whiten", "fa", "ica"), "fitting") | {
     "cov": "cov",
     "apply": "applying",

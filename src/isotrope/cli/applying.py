@@ -19,7 +19,7 @@ from isotrope.files.models.columns import open_columns
 from isotrope.files.models.file import read_fitted
 from isotrope.files.options import ReadOptions
 from isotrope.methods.ica.analysis import ICAResult
-from isotrope.methods.missing import MissingValues
+from isotrope.methods.missing import POLICIES, MissingValues
 from isotrope.methods.model import Model
 from isotrope.methods.outliers import Outliers
 from isotrope.methods.pca import PCAResult
@@ -36,7 +36,7 @@ _OUTLIER_COLUMNS = ("T2", "Q", "by_T2", "by_Q", "flagged")
 @options.mapping
 @click.option(
     "--missing",
-    type=click.Choice(["error", "drop", "mean", "em"], case_sensitive=False),
+    type=click.Choice(POLICIES, case_sensitive=False),
     help="Refuse empty cells, or give their rows NaN.  [default: as in the fit]",
 )
 @click.option("--outliers", is_flag=True, help="After a PCA's scores, write T2, Q, and which exceed their limits.")
@@ -51,7 +51,8 @@ def apply(**given: Any) -> None:
     model, given["usual_id"] = read_fitted(given["model"])
     given["time_axis"] = isinstance(model.result, ICAResult)
     model = _with_policy(_excluding(model, given["model"], given["exclude"], inverse), given["missing"])
-    taken, written = [model.schema.labels, model.output_names][:: -1 if inverse else 1]
+    columns, scores = model.schema.labels, model.output_names
+    taken, written = (scores, columns) if inverse else (columns, scores)
     named = inverse or model.schema.names is not None
     reading = replace(options_from(ReadOptions, given), flatten=model.schema.holds_images and not inverse)
     files = open_files(given, open_columns(given["files"], reading, taken, named))
@@ -127,7 +128,7 @@ def _limits(model: Model[Any], path: str, alpha: float, inverse: bool) -> Outlie
 
 
 def _judge(components: PCAResult, limits: Outliers, block: Block, out: Any) -> None:
-    # The distances meet their limits in float64, as they do in Python, whatever type is written.
+    # Compare in float64, as the estimator does, even if float32 is written.
     components.gaussian.distances(block, distances := block.empty(2, FLOAT64))
     found = replace(limits, t2=distances[:, 0], q=distances[:, 1])
     out[:] = np.column_stack([distances, found.by_t2, found.by_q, found.flagged])

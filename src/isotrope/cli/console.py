@@ -29,7 +29,9 @@ def print_json(figures: dict[str, Any]) -> None:
         if isinstance(value, dict):
             return {key: plain(item) for key, item in value.items()}
         if isinstance(value, float | np.ndarray | np.generic):
-            return np.where(np.isfinite(value), value, None).tolist()  # JSON has no NaN, so those become null.
+            return np.where(
+                np.isfinite(value), value, np.array(None)
+            ).tolist()  # JSON has no NaN, so those become null.
         return value
 
     click.echo(json.dumps({key: plain(value) for key, value in figures.items()}))

@@ -7,6 +7,12 @@ from typing import Any
 import click
 
 from isotrope.cli import options
+from isotrope.cli.console import note, print_json
+from isotrope.cli.inputs import check_outputs, fitting_source, open_files
+from isotrope.core.errors import check_amount
+from isotrope.files.writers import write_rows
+from isotrope.methods.imputation import complete_moments
+from isotrope.sources.block import Block
 
 
 @click.command()
@@ -19,13 +25,6 @@ from isotrope.cli import options
 @options.as_json
 def cov(corr: bool, ddof: float, missing: str, output: str | None, as_json: bool, **given: Any) -> None:
     """Print the covariance matrix, as CSV."""
-    from isotrope.cli.console import note, print_json
-    from isotrope.cli.inputs import check_outputs, fitting_source, open_files
-    from isotrope.core.errors import check_amount
-    from isotrope.files.writers import write_rows
-    from isotrope.methods.imputation import complete_moments
-    from isotrope.sources.block import Block
-
     check_amount("ddof", ddof)
     check_outputs(given, output if as_json else output or "-", as_json=as_json)
     files = open_files(given)

@@ -1,6 +1,4 @@
-"""The commands that fit a method. Each is built from the method's options, and does the same: read, fit, write what
-was asked for, and say what was found.
-"""
+"""The commands that fit a method. Each is built from the method's options, and reads, fits, writes and summarises."""
 
 from __future__ import annotations
 
@@ -83,9 +81,8 @@ def _command(
 
 def run(kind: type[Any], given: dict[str, Any]) -> None:
     """Fit the method whose options are of this ``kind``."""
-    outputs = [given[name] for name in ("output", "rebuilt", "save", "loadings", "report")] + [
-        path for _, path in given["plot"]
-    ]
+    outputs = [given[name] for name in ("output", "rebuilt", "save", "loadings", "report")]
+    outputs += [path for _, path in given["plot"]]
     check_outputs(given, *outputs, as_json=given["as_json"])
     check_pictures(given)
     if given["rebuilt"] == "-":

@@ -56,7 +56,7 @@ def _identity(path: Path) -> object:
 
 
 def open_files(given: dict[str, Any], dataset: Dataset | None = None) -> Dataset:
-    """Open the command's files, or this dataset, with progress shown, and planned for a process that has one job."""
+    """Open the command's files, or the given dataset, as a source that shows its progress."""
     files = (dataset or open_dataset(given["files"], options_from(ReadOptions, given))).opened(progress)
     files.planner = FOR_A_COMMAND
     source_of(files, device=given["device"])

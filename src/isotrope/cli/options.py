@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import Field, fields
@@ -32,8 +33,6 @@ def _rows(context: click.Context, parameter: click.Parameter, text: str | None) 
 
 
 def _names(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
-    import csv
-
     return tuple(name for names in csv.reader(given, skipinitialspace=True) for name in names)
 
 

@@ -50,6 +50,11 @@ class Selection:
     def name(self, position: int) -> str:
         return self.header[position] if self.header else str(position + 1)
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the analysed columns."""
+        return tuple(map(self.name, self.values))
+
 
 def folded(name: str) -> str:
     """Return what is left of a name without its letter case, spacing and way of storing accents."""
@@ -137,7 +142,7 @@ def select(
         left_out = {at for reason, positions in aside.items() if reason != LIKELY_ID for at in positions}
         values = chosen if options.columns else [at for at in others if at not in left_out]
     if id_ is None:
-        # Row names that are words say most. Those that are numbers often just count, so they come last.
+        # Choose the ID to carry. An unnamed column of numbers often just counts the rows, so it comes last.
         unnamed, text = aside.get(ROW_NAMES, []), aside.get(TEXT, [])
         likeliest = chain(
             aside.get(TIMES, ()), filter(names_rows, unnamed), aside.get(IDS, ()), filter(names_rows, text)

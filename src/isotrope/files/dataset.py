@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from isotrope.core.schema import Schema, listed
 from isotrope.files.arrays import ArrayReader, as_text, sparse_block
 from isotrope.files.columns import Selection, folded
 from isotrope.files.formats import open_identified, open_reader
-from isotrope.files.labels import LabelList, SampleSheet, read_labels
 from isotrope.files.options import ReadOptions
 from isotrope.files.reader import Notes, Reader, huge_columns, rounding_note
 from isotrope.files.stored import Stored
@@ -28,6 +27,9 @@ from isotrope.files.transposed import open_transposed
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
 from isotrope.sources.sparse import SparseBlock
+
+if TYPE_CHECKING:
+    from isotrope.files.labels import LabelList, SampleSheet
 
 # Wraps each pass over the blocks, given about how many rows they hold, to show progress.
 Watch = Callable[[Iterator[Block], int], Iterable[Block]]
@@ -51,33 +53,38 @@ def open_dataset(
 
         files = parquet_parts(files)
     options = replace(options, flatten=options.flatten or len(files) > 1)
-    labels = None if options.labels is None else read_labels(options.labels, options)
-    options = options if labels is None else replace(options, label=None)  # It names a column of the sample sheet.
-    read = open_transposed if options.transpose else open_identified if isinstance(labels, SampleSheet) else open_reader
+    labels, read = None, open_reader
+    if options.labels is not None:
+        from isotrope.files.labels import read_labels
+
+        labels = read_labels(options.labels, options)
+        options = replace(options, label=None)  # It named a column of the sample sheet.
+        read = open_identified if labels.joins_by_id else read
+    return Dataset(files, _open_alike(files, open_transposed if options.transpose else read, options), options, labels)
+
+
+def _open_alike(
+    files: list[Stored], read: Callable[[Stored, ReadOptions], Reader], options: ReadOptions
+) -> list[Reader]:
+    """Open the columns of the first file in every file, so that none is set aside in some files only."""
     readers = [read(files[0], options)]
-    first = readers[0].selection
-    # The first file decides what is a measurement, so that a column cannot be set aside in some files only.
+    first, first_file = readers[0].selection, files[0].name
     unnamed = first.header is None and isinstance(first.values, range)
-    alike = options if unnamed else replace(options, columns=tuple(map(first.name, first.values)))
+    alike = options if unnamed else replace(options, columns=first.names)
     if first.header and first.id is not None:
         alike = replace(alike, usual_id=first.name(first.id))
     for file in files[1:]:
-        readers.append(read(file, alike))
-        if fault := _disagreement(first, readers[-1].selection, chosen=bool(options.columns)):
-            raise InputError(f"The columns of {file.name} differ from those of {files[0].name}: {fault}.")
-        _check_units(files[0].name, first, file.name, readers[-1].selection)
-        if first.empty and (filled := _filled_among(first.empty, read(file, options).selection)):
+        readers.append(reader := read(file, alike))
+        if fault := _disagreement(first, reader.selection, chosen=bool(options.columns)):
+            raise InputError(f"The columns of {file.name} differ from those of {first_file}: {fault}.")
+        _check_units(first_file, first, file.name, reader.selection)
+        _check_medium(first_file, readers[0], file.name, reader)
+        if first.empty and (filled := sorted(set(first.empty) & set(read(file, options).selection.names))):
             raise InputError(
-                f"{file.name} has numbers in {listed(filled)}, and {files[0].name} has none. "
+                f"{file.name} has numbers in {listed(filled)}, and {first_file} has none. "
                 f"Choose with {option('columns')} or {option('drop')}."
             )
-        for name, value in _medium(readers[-1]).items():
-            if len({value, _medium(readers[0]).get(name)} - {None}) > 1:
-                raise InputError(
-                    f"The {name.replace('_', ' ')} is {_medium(readers[0])[name]} in {files[0].name}, "
-                    f"and {value} in {file.name}. Convert the files to one."
-                )
-    return Dataset(files, readers, options, labels)
+    return readers
 
 
 class Dataset(Source):
@@ -98,7 +105,7 @@ class Dataset(Source):
     ) -> None:
         self.files, self._readers = files, readers
         chosen = readers[0].selection
-        self.names = tuple(map(chosen.name, chosen.values)) if chosen.header else None
+        self.names = chosen.names if chosen.header else None
         self.n_columns = len(chosen.values)
         self.dtype: DType = np.result_type(*{reader.dtype for reader in readers})
         self.image_shape = readers[0].image_shape
@@ -127,11 +134,9 @@ class Dataset(Source):
         self._notes = Notes(*chosen.notes)
         if self.schema.sample_rate and len(files) > 1:
             self._notes.add("Read the recordings one after another. To use them as channels, merge them into one file.")
-        if isinstance(labels, SampleSheet):
-            ids = [name for reader in readers for chunk in reader.chunks() for name in chunk.ids or ()]
-            self.label_name, self._labels = labels.joined(ids if len(ids) == total else None, self.id_name, self._notes)
-        elif labels is not None and total is not None:
-            self.label_name, self._labels = "label", labels.in_order(total, self._notes)
+        if labels is not None and total is not None:
+            ids = (name for reader in readers for chunk in reader.chunks() for name in chunk.ids or ())
+            self.label_name, self._labels = labels.for_rows(total, ids, self.id_name, self._notes)
 
     @property
     def notes(self) -> list[str]:
@@ -229,8 +234,14 @@ def _check_units(first_file: str, first: Selection, file: str, other: Selection)
             )
 
 
-def _filled_among(names: Sequence[str], chosen: Selection) -> list[str]:
-    return sorted(set(names).intersection(map(chosen.name, chosen.values)))
+def _check_medium(first_file: str, first: Reader, file: str, other: Reader) -> None:
+    expected = _medium(first)
+    for name, value in _medium(other).items():
+        if len({value, expected.get(name)} - {None}) > 1:
+            raise InputError(
+                f"The {name.replace('_', ' ')} is {expected[name]} in {first_file}, and {value} in {file}. "
+                "Convert the files to one."
+            )
 
 
 def _no_rows(total: int | None) -> InputError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -37,8 +37,10 @@ class LabelList:
 
     file: str
     labels: Array
+    joins_by_id = False
 
-    def in_order(self, n_rows: int, notes: Notes) -> Array:
+    def for_rows(self, n_rows: int, ids: Iterable[str], id_name: str | None, notes: Notes) -> tuple[str, Array]:
+        """Return a heading, and each row's label."""
         labels = self.labels
         if labels.dtype == object:
             while len(labels) > n_rows and not labels[-1]:
@@ -52,7 +54,7 @@ class LabelList:
                 f"{self.file} has {len(labels):,} labels, but the data has {n_rows:,} rows. "
                 f"Give one label for each row, counting those that {option('rows')} leaves out."
             )
-        return labels
+        return "label", labels
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,11 @@ class SampleSheet:
     file: str
     rows: list[list[str]]
     label: str | None
+    joins_by_id = True
 
-    def joined(self, ids: Sequence[str] | None, id_name: str | None, notes: Notes) -> tuple[str, Array]:
+    def for_rows(self, n_rows: int, ids: Iterable[str], id_name: str | None, notes: Notes) -> tuple[str, Array]:
         """Return the heading of the labels, and the label of each of the data's IDs."""
-        if ids is None:
+        if len(ids := list(ids)) != n_rows:
             raise InputError(
                 f"{self.file} has several columns, so it is joined by ID, and the data has no IDs. Name their column "
                 f"with {option('id')}, or give a file with only a label for each row, in quotes if it has a comma."
@@ -115,12 +118,9 @@ class SampleSheet:
         if self.label is None and len(others) == 1:
             return others[0]
         if self.label is not None:
-            if self.label in header or folded(self.label) in map(folded, header):
-                return (
-                    header.index(self.label)
-                    if self.label in header
-                    else list(map(folded, header)).index(folded(self.label))
-                )
+            alike = [at for at, name in enumerate(header) if folded(name) == folded(self.label)]
+            if alike:
+                return header.index(self.label) if self.label in header else alike[0]
             if self.label.isdecimal() and 1 <= int(self.label) <= len(header):
                 return int(self.label) - 1
         fault = "has several columns" if self.label is None else f'has no column "{self.label}"'

@@ -48,7 +48,7 @@ from isotrope.sources.vectors import (
 SAMPLE_ROWS = 256
 # Each column is read through a buffer of this size, so that a huge row group is never held whole.
 BUFFER_BYTES = 64 * 2**10
-# pyarrow pays for each column of each batch, and holds a page of each column anyway, which has more rows than this.
+# Small batches of a wide table are slow, and save no memory: pyarrow holds a whole page of each column.
 FEWEST_ROWS = 512
 _HIDDEN = re.compile(r"(^|/)[._][^=/]*(/|$)")
 
@@ -60,7 +60,7 @@ def parquet_parts(files: Sequence[Stored]) -> list[Stored]:
 
 
 def _parts_in(folder: Stored) -> list[Stored]:
-    """Writers number the parts, and hide their markers and checksums behind a dot or an underscore."""
+    """Return a folder's parts in order. A name that starts with a dot or an underscore is a marker or a checksum."""
     members = folder.members() if folder.is_folder else []
     names = [name for name in members if name.lower().endswith(PARQUET_SUFFIXES) and not _HIDDEN.search(name)]
     names.sort(key=natural_order)
@@ -81,6 +81,8 @@ def _partition_keys(path: Path) -> dict[str, str]:
 
 
 class ParquetReader:
+    """The rows of one Parquet file, streamed in batches."""
+
     def __init__(self, file: Stored, options: ReadOptions) -> None:
         self._file, self._options = file, options
         with self._reading():
@@ -104,12 +106,7 @@ class ParquetReader:
         whole = [at for at, kind in enumerate(types) if pa.types.is_integer(kind) and not options.columns]
         sampled = sorted({*whole, *(at for at, name in enumerate(names) if TIME_NAME.fullmatch(name))})
         self._sample = next(self._read(sampled, SAMPLE_ROWS), None) if sampled else None
-        if options.column is not None and options.columns:
-            raise InputError(f"Pass either {option('column')} or {option('columns')}, not both.")
-        column = options.column
-        lists = [name for name, kind in zip(names, types, strict=True) if is_vector(kind) and name not in options.drop]
-        if column is None and lists and not options.columns:
-            column = self._only_vectors(lists, options)
+        column = self._vector_column(options)
         self._chosen = self.selection = select(
             file.name,
             names,
@@ -136,10 +133,15 @@ class ParquetReader:
             self.dtype = FLOAT64
         self._may_round = [self.dtype == FLOAT64 and not pa.types.is_floating(kind) for kind in kinds]
 
-    def _only_vectors(self, lists: list[str], options: ReadOptions) -> str:
-        """Return the column of vectors, unless the file has something else that could be meant."""
+    def _vector_column(self, options: ReadOptions) -> str | None:
+        """Return the column whose lists are the rows, if any. Ask if something else could be meant."""
+        if options.column is not None and options.columns:
+            raise InputError(f"Pass either {option('column')} or {option('columns')}, not both.")
+        lists = [field.name for field in self._schema if is_vector(field.type) and field.name not in options.drop]
+        if options.column is not None or options.columns or not lists:
+            return options.column
         chosen = select(self._file.name, self._names, len(self._names), options, self._why_not)
-        numbers = [name for name in map(chosen.name, chosen.values) if name not in lists]
+        numbers = [name for name in chosen.names if name not in lists]
         if len(lists) > 1 or numbers:
             others = f", or choose among the others with {option('columns')}" * bool(numbers)
             raise InputError(
@@ -150,7 +152,7 @@ class ParquetReader:
     def chunks(self) -> Iterator[Block]:
         chosen, start = self._chosen, 1
         carried = [at for at in (chosen.id, chosen.label) if at is not None]
-        names = list(map(chosen.name, chosen.values))
+        names = list(chosen.names)
         for table in self._read([*chosen.values, *carried], self._batch_rows()):
             numbers = table.select(names) if carried else table
             values = self._unlisted(numbers[0], start) if self._listed else self._matrix(numbers)
@@ -164,7 +166,7 @@ class ParquetReader:
             yield Block(values, range(start, start + len(values)), ids, labels, self._file.name)
             start += len(values)
         if start - 1 != self.n_rows:
-            raise self._damaged(f"it has {start - 1:,} of {self.n_rows:,} rows")
+            raise damaged(self._file.name, "Parquet", f"it has {start - 1:,} of {self.n_rows:,} rows")
 
     def _batch_rows(self) -> int:
         rows = rows_per_chunk(len(self.selection.values), self.dtype.itemsize)
@@ -178,10 +180,8 @@ class ParquetReader:
 
     def _read(self, columns: Sequence[int], size: int) -> Iterator[pa.Table]:
         wanted = [self._names[at] for at in dict.fromkeys(columns)]
-        names, keys = (
-            [name for name in wanted if name not in self._keys],
-            [name for name in wanted if name in self._keys],
-        )
+        names = [name for name in wanted if name not in self._keys]
+        keys = [name for name in wanted if name in self._keys]
         with self._reading():
             reader = pyarrow.parquet.ParquetFile(
                 self._file.path,
@@ -199,11 +199,8 @@ class ParquetReader:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        with self._file.watched():
-            try:
-                yield
-            except (pa.ArrowException, OSError, ValueError) as error:
-                raise self._damaged(error) from None
+        with self._file.watched(), self._file.parsed_as("Parquet"):
+            yield
 
     def _matrix(self, table: pa.Table) -> Array:
         if self._needs_cast:
@@ -244,6 +241,3 @@ class ParquetReader:
             values = [value for value in self._sample[name].to_pylist() if value is not None]
             return identifier_kind(name, values, self._options)
         return None
-
-    def _damaged(self, error: Exception | str) -> InputError:
-        return damaged(self._file.name, "Parquet", error)

@@ -1,4 +1,4 @@
-"""What every reader offers, what it tells the user, and the sizes past which it refuses. docs/files.md states those."""
+"""The protocol of a reader, its notes to the user, and the limits on its input, which docs/files.md states."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ def open_wav(file: Stored, options: ReadOptions) -> StoredArray:
 
 
 def write_wav(path: Path, values: Array, schema: Schema) -> None:
-    """Write 16-bit sound. Channels in a recording's own units keep their level, and others are each made loud."""
+    """Write 16-bit sound. Channels in a recording's own units keep their level, and others are normalised."""
     values = np.nan_to_num(values)
     peaks = np.abs(values).max(axis=0, initial=0)
     full_scale = schema.full_scale or np.where(peaks > 0, peaks / _PEAK, 1)

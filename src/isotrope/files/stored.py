@@ -82,7 +82,7 @@ class Stored:
 
     @contextmanager
     def parsed_as(self, kind: str) -> Iterator[None]:
-        """Put a library's error, of whatever type, down to the file."""
+        """Report a library's error, of whatever type, as damage to the file."""
         try:
             yield
         except InputError as error:
@@ -98,7 +98,7 @@ class Stored:
         with self._explained():
             for parent, folders, names in os.walk(self.path, onerror=_raise, followlinks=True):
                 seen.add(os.path.realpath(parent))
-                # A link back to a folder that has been seen would never end, and our own outputs are no change.
+                # Skip links that loop, and our own half-written outputs, which would count as a change to the folder.
                 folders[:] = sorted(
                     name
                     for name in folders
@@ -109,7 +109,7 @@ class Stored:
         return found
 
     def watch_only(self, suffixes: tuple[str, ...]) -> None:
-        """Take a folder's version from the files that end so. A log beside them may then grow."""
+        """Watch only a folder's files that have these suffixes, so that a log beside them may grow."""
         self._suffixes = suffixes
         with self._explained():
             self._version = self._version_now()

@@ -49,7 +49,7 @@ def open_transposed(file: Stored, options: ReadOptions) -> Reader:
     else:
         values = values.T
 
-    names = [chosen.name(at) for at in chosen.values] if chosen.header else None
+    names = chosen.names if chosen.header else None
     array = StoredArray.of(
         file,
         values,

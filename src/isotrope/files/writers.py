@@ -33,7 +33,7 @@ Part = tuple[list[Sequence[str]], Array]
 # What a spreadsheet would run as a formula. A signed number, or a sign alone, is harmless.
 FORMULA = re.compile(r"(?![+-]+$|[+-][\d.]+([eE][+-]?\d+)?$)\s*[=+\-@]")
 _SIGN_FIRST = re.compile(r"\n[^\S\n]*[=+\-@]")
-# A thread spells a megabyte or two of text at a time, and enough rows to spread pyarrow's cost for each column.
+# A thread formats a megabyte or two of text at a time, and enough rows to outweigh pyarrow's fixed cost a column.
 _CELLS_A_THREAD, _ROWS_A_THREAD = 2**16, 256
 # Excel opens no more rows or columns than these, nor a longer text in a cell.
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS = 2**20, 2**14, 2**15 - 1
@@ -217,7 +217,7 @@ def _write_workbook(stream: BinaryIO, header: Sequence[str], parts: Iterator[Par
 
 
 def _inert(texts: Sequence[str]) -> Sequence[str]:
-    """Put a spreadsheet's own mark for text, an apostrophe, before what it would run."""
+    """Put an apostrophe, which marks text, before anything that a spreadsheet would run as a formula."""
     if not _SIGN_FIRST.search("\n" + "\n".join(texts)):
         return texts
     return ["'" + text if FORMULA.match(text) else text for text in texts]

@@ -99,7 +99,7 @@ class DaskSource(Source):
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    """One chunk's work, with what places a bad cell in it."""
+    """One chunk's work. ``index`` and ``start`` say where the chunk lies, for error messages."""
 
     hold: Callable[[Any], Block]
     carry: Callable[[Block], Block] | None

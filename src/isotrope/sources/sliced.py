@@ -30,7 +30,7 @@ _SAMPLE_ROWS = 512
 
 
 def guarded(store: Any) -> Any:
-    """Return a store that raises an error at a truncated chunk. All do, but for Zarr's whose last codec is Blosc."""
+    """Return the store, made to refuse truncated chunks if it is a Zarr array compressed with Blosc."""
     if any(type(codec).__name__.startswith("Blosc") for codec in getattr(store, "compressors", ())[-1:]):
         from isotrope.sources.blosc import checking_lengths
 

@@ -137,7 +137,7 @@ class Repeatable(Stream):
             first = first or total
             yield source
         self._expected = total
-        # A job of one pass has nothing to compare the order with, but shuffling shows in the first block.
+        # The job may make no second pass, so fetch the first block again, which shows any shuffling.
         if self.order_matters and (again := next(self._started(), None)):
             self._compare(self._added(_Checksum(), again.block), first)
 

@@ -31,7 +31,7 @@ MAX_MODEL_BYTES = 16 * 2**30
 # Room for the names of the widest table, which a model holds twice.
 MAX_JSON_BYTES = 64 * 2**20
 MAX_JSON_ITEMS = 2_100_000
-# A model's list of entries takes a few kilobytes, and all else is read in pieces smaller than this.
+# No read of a valid file is longer: its list of entries is a few kilobytes, and entries are read in pieces.
 _LARGEST_READ = 2**21
 
 JSON_ENTRY = "model.json"

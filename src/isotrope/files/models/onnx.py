@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from isotrope.core import __version__
 from isotrope.core.errors import InputError, import_extra, option
-from isotrope.files.atomic import atomic
+from isotrope.files.atomic import atomic, check_suffix
 from isotrope.methods.portable import Portable
 
 # Old enough for the runtimes that are deployed, and new enough to have every operator in float64.
@@ -63,8 +62,7 @@ def _add_steps(node: _Graph, steps: Portable) -> None:
 
 
 def write_onnx(path: str | PathLike[str], steps: Portable) -> None:
-    if Path(path).suffix.lower() != ".onnx":
-        raise InputError(f"Cannot write {path}: the name of an ONNX file must end with .onnx.")
+    check_suffix("graph", path, ".onnx")
     if (size := sum(factor.nbytes for factor in steps.affine.factors)) > MAX_ONNX_BYTES:
         raise InputError(
             f"This model takes {size / 1e9:.1f} GB, past the limit of {MAX_ONNX_BYTES / 1e9:.0f} GB for an ONNX file. "

@@ -19,7 +19,7 @@ from isotrope.files.tables.parser import Captions, TableParser
 from isotrope.sources.block import Block
 
 NULLS = sorted({spelling for word in MISSING for spelling in (word, word.upper(), word.title())})
-# pyarrow's threads take a piece each. It pays for each column of each piece, so wide tables get larger pieces.
+# pyarrow's threads parse a piece each. A piece has a fixed cost for each column, so wide tables get larger ones.
 PIECE_BYTES = 2**20
 PIECE_BYTES_A_COLUMN = 4096
 # From this many columns, it is quicker to give it all the numbers as one column.

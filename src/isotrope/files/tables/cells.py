@@ -41,9 +41,9 @@ CENSORED = re.compile(r"[<>≤≥]=?\s?[-+]?[\d.,]+([eE][-+]?\d+)?")
 LIST_START = re.compile(r".*[\[({]\s*[-+]?[\d.]+([eE][-+]?\d+)?\s*")
 # A column with at most this many different numbers may be a category, as 1, 2 and "3+" are.
 MOST_LEVELS = 12
-# More columns than this would tell no more about what kind of row one is.
+# Whether a row is data, a header or a note is judged on at most this many columns.
 TELLING_COLUMNS = 200
-# So many numbers written one way outweigh any slip.
+# The decimal mark is settled once this many numbers agree on it.
 DECISIVE_VOTES = 100
 
 
@@ -140,7 +140,7 @@ def holds_numbers(cells: Sequence[str]) -> bool:
             numbers[value] += count
     if not words or not numbers:
         return bool(numbers)
-    # A word that comes once is a slip. So is a spreadsheet's error, and "<0.1" is a measurement under its limit.
+    # Words make a category only if there are several. Errors such as #DIV/0!, and values such as <0.1, do not count.
     labels = sum(count for word, count in words.items() if word[0] not in "<#")
     if (
         labels > 1

@@ -15,7 +15,7 @@ from isotrope.files.tables.layout import BODY_ROWS, TOP_ROWS, common_width
 
 # In order of preference: the earlier a mark, the less likely it is to be part of a cell. A space stands for any run.
 SEPARATORS = "\t;|, "
-# The separator is judged on the last cells of the last rows among the top ones, within these bounds.
+# Each separator is tried on this much of the file's head, and scored on this many cells at the end of each row.
 TRIAL_CELLS = 50
 TRIAL_CHARACTERS = 2**18
 QUOTED_NUMBER = re.compile(r'"[\d.]+"')

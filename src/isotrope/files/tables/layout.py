@@ -25,11 +25,11 @@ from isotrope.files.tables.cells import (
 
 # Instruments write up to a few hundred lines of settings above their readings.
 TOP_ROWS = 400
-# These many rows, at the end of the top ones, show the table's width and which columns are numeric.
+# The last so many of those rows show which columns are numeric.
 BODY_ROWS = 30
 # Fewer rows than this do not show what is usual for a column.
 USUAL_ROWS = 10
-# A first row that only rises or only falls looks like names from this many columns: chance does that to 1 row in 60.
+# A first row of this many numbers that only rise or only fall may be names. By chance, 1 row in 60 does so.
 ORDERED_COLUMNS = 5
 # Fewer rows than this that grow by a cell each are more likely a fault than a triangle.
 TRIANGLE_ROWS = 3
@@ -80,7 +80,8 @@ def find_layout(file: str, word: str, filled_rows: Sequence[Row], options: ReadO
     if at is None:
         if header is None and is_word(top[start].cells[0]):
             notes.append(
-                f"Read {word} {top[start].line} of {file} as data. If it has the column names, pass {_header()}."
+                f"Read {word} {top[start].line} of {file} as data. "
+                f"If it has the column names, pass {option('header', True)}."
             )
         return TableLayout(None, width, start, notes)
 
@@ -138,7 +139,7 @@ def foot_start(rows: Sequence[Row], width: int, head: Sequence[Row], keep_totals
 
 
 def common_width(rows: Sequence[Row]) -> int:
-    """Return the usual number of cells in a row that has numbers. Rows count by their cells, so notes do not win."""
+    """Return the usual number of cells in a row that has numbers. Short rows, such as notes, weigh less."""
     weights: Counter[int] = Counter()
     for _, cells in list(filter(Row.has_number, rows)) or rows:
         weights[len(cells)] += min(len(cells), USUAL_ROWS)
@@ -176,14 +177,6 @@ def _header_and_start(top: Sequence[Row], numeric: list[int], used: int, header:
     while start < first_data < len(top) and _is_units(top[start].cells, numeric):
         start += 1
     return at, start
-
-
-def _header() -> str:
-    return option("header", True)
-
-
-def _no_header() -> str:
-    return option("no_header") if on_command_line() else option("header", False)
 
 
 def _is_remark(cells: list[str]) -> bool:
@@ -232,7 +225,7 @@ def _names_are_numbers(file: str, word: str, top: Sequence[Row], numeric: list[i
     if not rows or not steps:
         return False
     if min(steps) * max(steps) <= 0:
-        # In no order, they may still be sample numbers.
+        # Numbers that neither rise nor fall may still be the IDs of samples.
         if len(set(names)) == len(names) and all(_dwarfs(cells[at], [row[at] for row in rows]) for at in over):
             raise _header_or_data(file, word, top[0])
         return False
@@ -244,7 +237,8 @@ def _names_are_numbers(file: str, word: str, top: Sequence[Row], numeric: list[i
         spread = max(below) - min(below)
         far = enough and not min(below) - spread <= name <= max(below) + spread
         unlike += far or (cells[at].strip().isdecimal() and not any(row[at].strip().isdecimal() for row in rows))
-    stands_out, even = 2 * unlike > len(over), len(set(steps)) == 1 and (len(steps) >= 3 or (years and steps[0] == 1))
+    stands_out = 2 * unlike > len(over)
+    even = len(set(steps)) == 1 and (len(steps) >= 3 or (years and steps[0] == 1))
     if words := sum(is_word(cells[at]) for at in numeric if at < len(cells)):
         return words > 1 or stands_out or even
     if stands_out and (counts or (enough and is_word(cells[0]))):
@@ -255,9 +249,10 @@ def _names_are_numbers(file: str, word: str, top: Sequence[Row], numeric: list[i
 
 
 def _header_or_data(file: str, word: str, row: Row) -> InputError:
+    no_header = option("no_header") if on_command_line() else option("header", False)
     return InputError(
         f'{file}, {word} {row.line}: "{", ".join(row.cells[:4])[:80]}" could be column names or data. '
-        f"Pass {_header()} if they are names, or {_no_header()} if they are data."
+        f"Pass {option('header', True)} if they are names, or {no_header} if they are data."
     )
 
 

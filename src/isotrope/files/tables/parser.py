@@ -43,7 +43,7 @@ FindCells = Callable[["TableParser", list[int]], dict[int, list[str]]]
 SAMPLE_CELLS = 100_000
 # The fewest rows in that sample, however wide they are.
 SAMPLE_ROWS = 12
-# So many filled cells with no number among them show that a column is text, not numbers with a stray word.
+# A column is taken as text once it has this many words and no number.
 TELLING_CELLS = 5
 # The word that marks a row as a total is looked for in this many of the columns that are not analysed.
 CAPTION_COLUMNS = 3
@@ -53,7 +53,7 @@ class TableParser:
     """The layout and columns that a file's first ``rows`` show. ``word`` is what messages call one: "line" or "row".
 
     Where there are more rows, ``search`` is asked about the columns that are nearly empty in these. The file's
-    writer has marked the ``quoted`` columns as text, so a word in one of them is no slip.
+    writer has marked the ``quoted`` columns as text, so one word makes such a column text.
     """
 
     def __init__(

@@ -42,7 +42,7 @@ class RowFilter:
         # The sums and counts of all the data so far, and of the rows since the last summary.
         self._sums, self._count, self._group_sums, self._group_count = zeros, 0, zeros, 0
         self._after_total = False
-        # The rows named as summaries that added up, less those that did not.
+        # How many rows that are named as totals have added up, less how many have not.
         self._balance = 0
 
     def from_rows(self, rows: Iterable[Row], last: bool) -> Block:
@@ -65,7 +65,7 @@ class RowFilter:
         """Return the data among rows that are parsed already."""
         if not self._parser.options.keep_totals:
             block = self._without_totals(block, captions, last)
-        # Empty rows below the last one of data may yet prove to be padding, so they wait.
+        # An empty row is reported only once data follows it. At the foot it is mere padding.
         if len(block) and (above := [line for line in self._empty_lines if line < block.numbers[-1]]):
             del self._empty_lines[: len(above)]
             if inside := np.array(above)[~is_among(np.array(above), self._parser.options.skipped_lines)].tolist():
@@ -102,7 +102,7 @@ class RowFilter:
         # Where "total" is a category, a row adds up now and then by chance, and most do not.
         self._balance += int(np.sum(adds_up & (sizes > 1))) - int(np.sum(~adds_up & (sizes > 0)))
         skipped = adds_up & (self._balance > 0)
-        for at in np.flatnonzero(sizes == 0):  # Straight after a total comes a grander one, or a mean.
+        for at in np.flatnonzero(sizes == 0):  # A summary straight after a total is a grand total or a mean.
             skipped[at] = skipped[at - 1] if at else self._after_total
         self._after_total = skipped[-1]
 

@@ -37,7 +37,7 @@ TAIL_ROWS = 100
 LONGEST_ADDRESS, LONGEST_TAG = 17, 512
 # The XML is checked in pieces that stay in cache.
 SCANNED_BYTES = 2**19
-# As text, the library rounds a number to this many places, so a sheet is read as numbers too.
+# fastexcel gives a column as text, rounded to this many places, or as numbers without its words. So it is read twice.
 SHOWN_PLACES = 9
 
 

@@ -91,13 +91,13 @@ def harmonic_mean(old: Tensor, new: Tensor, weight: float | Tensor) -> Tensor:
     swamp an arithmetic mean. It raises this one by a factor of at most 1 / (1 - weight).
     """
     # This equals old ((1 - weight) new + weight old)^-1 new, which takes one Cholesky factor and no inverse.
-    return _quotient(old, (1 - weight) * new + weight * old, new)
+    return _quotient(old, new.lerp(old, weight), new)
 
 
 def _quotient_by_cholesky(old: Tensor, mixture: Tensor, new: Tensor) -> Tensor:
     factor, failed = torch.linalg.cholesky_ex(mixture)
     left, right = torch.linalg.solve_triangular(factor, torch.cat([old, new], -1), upper=False).chunk(2, -1)
-    return torch.where(failed[:, None, None] == 0, left.mT @ right, old)
+    return torch.where(failed.bool().view(-1, 1, 1), old, torch.bmm(left.mT, right))
 
 
 _quotient = InTrueFloat32("isotrope::quotient", "Tensor old, Tensor mixture, Tensor new", _quotient_by_cholesky)

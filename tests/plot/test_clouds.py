@@ -135,6 +135,18 @@ def test_rare_and_missing_labels_are_grey():
     assert np.bincount(many.groups).tolist() == [2] * 10 + [122]
 
 
+def test_no_row_is_singled_out_when_every_label_differs(cloud):
+    ax = iso.plot.scatter(iso.PCA(2).fit(cloud), cloud, pd.date_range("2020", periods=2000))
+    assert list(legend(ax)) == ["(2,000 labels)"]
+
+
+@pytest.mark.parametrize("gap", [np.inf, "n/a"])
+def test_a_quantity_with_a_stray_value_keeps_its_scale(cloud, gap):
+    ax = iso.plot.scatter(iso.PCA(2).fit(cloud), cloud, [gap, *cloud[1:, 0]])
+    assert ax.get_legend() is None
+    assert_allclose(ax.figure.axes[1].get_ylim(), (cloud[1:, 0].min(), cloud[1:, 0].max()))
+
+
 @given(st.lists(st.none() | st.text(max_size=3) | st.floats() | st.integers(), min_size=1, max_size=60))
 def test_any_labels_get_colours_and_equal_labels_the_same(labels):
     colouring = Colouring.of(np.array(labels * 2, object))

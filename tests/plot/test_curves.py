@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope as iso
@@ -48,3 +49,10 @@ def test_traces_show_the_sources_in_the_order_of_the_rows(flat):
     assert ax.lines[0].get_ydata().min() > ax.lines[1].get_ydata().max()
     with pytest.raises(iso.InputError, match="X has 3,000 rows"):
         iso.plot.traces(ica, rows, start=3000)
+
+
+def test_the_legend_of_curves_leaves_room_for_other_subplots(noise):
+    figure = Figure((15, 4), layout="constrained")
+    ax = iso.plot.components(iso.PCA(8).fit(noise), n=8, curves=True, ax=figure.subplots(1, 3)[1])
+    figure.draw_without_rendering()
+    assert ax.get_legend().get_window_extent().width < figure.bbox.width / 3

@@ -8,6 +8,7 @@ import torch
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.stats import zscore
 
 import isotrope as iso
 from isotrope.cli import main
@@ -187,6 +188,42 @@ def test_an_outlier_is_given_with_its_limits_and_leading_columns_and_is_drawn(cl
     given = re.findall(r"&lt;c&gt;(\d+) = (\S+)", first[3])
     assert set(given[:2]) == {(str(column), f"{frame.iloc[1500, column]:.6g}") for column in (4, 10)}
     assert {shown["ids"][at] for at in shown["ringed"]} == {row[0] for row in (first, *others)}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        iso.PCA(3),
+        iso.PCA(3, center=False),
+        iso.Whitening(),
+        *(iso.PCA(3, scale=True, missing=missing) for missing in ("drop", "mean", "em")),
+    ],
+    ids=repr,
+)
+def test_the_fitted_rows_are_told_from_new_ones(path, model):
+    # A fitted row's T2 is at most (n - 1)^2 / n, which here is under the limit for new rows.
+    fitted, new = np.random.default_rng(0).normal(1, size=(2, 14, 5)).astype("float32")
+    fitted[3, 2], fitted[:, 4], new[:, 4] = 30, 0.1, 0.1
+    if model.missing != "error":
+        fitted[5, 0] = new[5, 0] = np.nan
+    iso.report(model.fit(fitted), fitted, path)
+    assert table_in(path, "furthest")[1][0] == "row 3"
+    assert "1% of the fitted rows exceed" in words_in(path)
+    iso.report(model, new, path)
+    assert "1% of new rows exceed" in words_in(path)
+
+
+def test_an_outliers_values_are_measured_against_the_rows_that_judged_it(cloud, path):
+    factors = iso.FactorAnalysis(1, method="minres").fit_covariance(0.5 + np.eye(6) / 2, 2000)
+    cloud[9, 4] += 20 * cloud[:, 4].std()
+    iso.report(factors, cloud, path)
+    assert f"x4 = {cloud[9, 4]:.6g} ({zscore(cloud[:, 4], ddof=1)[9]:+.1f} sd)" in table_in(path, "furthest")[1][-1]
+
+
+def test_null_components_are_not_counted_in_t2(cloud, path):
+    rows = np.c_[cloud, 2 * cloud[:, 0]]
+    iso.report(iso.PCA().fit(rows), rows, path)
+    assert "within 6 principal components" in words_in(path)
 
 
 def test_the_page_leads_with_how_many_and_shows_every_factor(path):

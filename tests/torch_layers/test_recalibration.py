@@ -83,6 +83,13 @@ def test_layers_are_taken_in_the_order_of_their_calls():
     assert_close(model(x).var(0), torch.ones(3).double(), rtol=0, atol=1e-4)
 
 
+@pytest.mark.parametrize("convert", [torch.jit.trace, lambda model, x: torch.export.export(model, (x,)).module()])
+def test_a_model_whose_layers_were_converted_is_refused(convert):
+    x = torch.randn(9, 2)
+    with pytest.raises(InputError, match="Layer '1' has been scripted or exported"):
+        recalibrate(convert(nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3)).eval(), x), [x])
+
+
 def test_modes_are_kept_and_ruined_statistics_are_replaced():
     model = network()
     model[3].eval()

@@ -19,7 +19,7 @@ def report(
     *,
     ids: Any = None,
     image_shape: Any = None,
-    training: bool = False,
+    training: bool | None = None,
     max_points: int = MOST_POINTS,
     random_state: Any = 0,
 ) -> Path:
@@ -36,8 +36,9 @@ def report(
         Names the rows. By default, a pandas table's index, or the rows' numbers.
     image_shape : tuple or "square", optional
         Shows rows as images: (height, width), or that with 3 colours first or last. Files of images know their own.
-    training : bool
-        Whether these are the rows that were fitted, which changes the outlier limits of a small table.
+    training : bool, optional
+        Whether these are the rows that were fitted, which changes the outlier limits of a small table. By default
+        they are recognised by their count and sums. Give it for an iterator, and after a weighted or robust fit.
     max_points : int
         With more rows than this, the scatter shows a sample, and says so. Outliers are sought among all the rows.
     random_state : int

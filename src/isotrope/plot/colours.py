@@ -22,8 +22,8 @@ GREY, INK, ACCENT, WARNING = "#b3b3b3", "#27313a", PALETTE[7], PALETTE[8]
 LINES = tuple(PALETTE[place] for place in (7, 8, 10, 15, 9, 16, 13, 19))
 # Once the colours run out, they come round again on dots of the next shape. These are matplotlib's markers.
 MARKERS = "os^Dv"
-# With more labels than colours and shapes, only this many of the commonest are told apart.
-_COMMONEST = 10
+# With more labels than there are colours and shapes, only the commonest few are told apart.
+_MOST_NAMED, _COMMONEST = len(PALETTE) * len(MARKERS), 10
 # A group of up to this many rows is drawn whole. Among this many times as many points, it is also drawn large.
 SMALL_GROUP, _CROWD = 20, 50
 # Steps in a colour scale: more than the eye tells apart among dots.
@@ -48,15 +48,22 @@ class Colouring:
         counts = Counter(filter(None, texts))
         if not counts:
             return cls(texts, np.zeros(len(texts), int), [], [PALETTE[0]])
-        numbers = {text: _number(text) for text in counts}
-        measured = all(map(math.isfinite, numbers.values()))
-        if measured and len(counts) > (len(PALETTE) if all(map(float.is_integer, numbers.values())) else _COMMONEST):
-            return cls._graded(texts, np.array([numbers.get(text, np.nan) for text in texts]))
-        kept = counts.most_common(len(counts) if len(counts) <= len(PALETTE) * len(MARKERS) else _COMMONEST)
-        names = sorted(dict(kept), key=lambda name: (numbers[name] if measured else 0, natural_order(name)))
+        finite = {text: number for text in counts if math.isfinite(number := _number(text))}
+        numeric = len(finite) == len(counts)
+        most_groups = len(PALETTE) if all(map(float.is_integer, finite.values())) else _COMMONEST
+        # A few words among many numbers, such as "n/a" or "inf", are gaps in a quantity.
+        if len(finite) > (most_groups if numeric else max(_MOST_NAMED, len(counts) / 2)):
+            return cls._graded(texts, np.array([finite.get(text, np.nan) for text in texts]))
+        kept = list(counts)
+        if len(kept) > _MOST_NAMED:  # Labels that tie for the last place are all left out, so that none is singled out.
+            *commonest, (_, next_count) = counts.most_common(_COMMONEST + 1)
+            kept = [name for name, count in commonest if count > next_count]
+        names = sorted(kept, key=lambda name: (finite[name] if numeric else 0, natural_order(name)))
         places = {name: place for place, name in enumerate(names)}
         colours = [PALETTE[place % len(PALETTE)] for place in places.values()]
-        others = [f"{len(counts) - len(kept):,} others"] * (len(kept) < len(counts)) + ["no label"] * ("" in texts)
+        others = [f"{len(counts) - len(kept):,} {'others' if kept else 'labels'}"] * (len(kept) < len(counts)) + [
+            "no label"
+        ] * ("" in texts)
         if others:
             names, colours = [*names, f"({' or '.join(others)})"], [*colours, GREY]
         return cls(texts, np.array([places.get(text, len(places)) for text in texts]), names, colours)

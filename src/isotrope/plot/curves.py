@@ -22,6 +22,8 @@ _NUMBERED = re.compile(r"(\D*?)(-?\d+(?:\.\d+)?)(\D*)")
 _FEWEST_COLUMNS, _CURVES = 8, 5
 # Noise gives about 6 for the sum of squared second differences over that of the deviations. Spectra give under 0.05.
 _ROUGHNESS = 0.1
+# A legend over the curves gets one column for so many inches of their axes.
+_LEGEND_ENTRY = 1.2
 # Traces that fit on a page, and rows that a screen can tell apart.
 TRACES, TRACE_ROWS = 20, 1000
 
@@ -85,7 +87,7 @@ def draw_curves(view: View, count: int | None, ax: Any) -> Any:
     ax.set_ylabel("loading")
     ax.margins(x=0)
     label_columns(ax, schema)
-    legend_above(ax, max(int(ax.figure.get_figwidth() / 1.5), 1))
+    legend_above(ax, max(int(ax.bbox.width / ax.figure.dpi / _LEGEND_ENTRY), 1))
     return ax
 
 

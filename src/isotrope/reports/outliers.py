@@ -43,7 +43,7 @@ class OutlierTracker:
         spectrum, kept = components.spectrum, len(components.spectrum.values)
         spanning = kept >= spectrum.standardization.size - 1 and not spectrum.noise_variance
         few = kept <= min(_FEW_COMPONENTS, components.centre.rows / _ROWS_PER_COMPONENT)
-        self.components, self.limits = components, _limits(components, training)
+        self.training, self.components, self.limits = training, components, _limits(components, training)
         self.reduced = advised < kept and not few and (spanning or math.isinf(self.limits.q_limit))
         if self.reduced:
             self.components = components.truncate(Truncation(advised))

@@ -33,6 +33,10 @@ _SCORES_OFFERED = 6
 _EXAMPLES = 10
 # A table of correlations has room for this many columns.
 _CORRELATED = 12
+# A fit to more rows than this has nearly the same outlier limits for those rows as for new ones.
+_SMALL_FIT = 100_000
+# The fitted rows give back the fit's sums to this relative error. Other rows miss by about 1 / sqrt(n).
+_SAME_SUMS = 1e-4
 
 
 def check_report(path: str | PathLike[str]) -> None:
@@ -45,7 +49,7 @@ def write_report(
     rows: LabelledRows,
     path: str | PathLike[str],
     made_by: str,
-    training: bool,
+    training: bool | None,
     seed: Any,
     most: int = MOST_POINTS,
     image_shape: Any = None,
@@ -59,7 +63,8 @@ def write_report(
     principal = (auxiliary or view).principal
     advice = sections.advice(view.ordered, principal)
     advised = advice["count"] if advice else 1
-    tracker = OutlierTracker(principal, advised, training or auxiliary is not None) if principal else None
+    training = auxiliary is not None or (_were_fitted(view, rows) if training is None else training)
+    tracker = OutlierTracker(principal, advised, training) if principal else None
     window = Window() if model.result.kind == "ica" and not shape else None
     compared = _most_varied(view) if model.result.kind == "whitening" else []
     outputs = compared if view.names == model.schema.labels else list(range(min(len(compared), len(view.names))))
@@ -103,7 +108,7 @@ def write_report(
         scree=sections.scree(view.ordered if view.against_noise else auxiliary or view.ordered),
         loadings=None if shape else sections.loadings(shown),
         gallery=shape and examples and sections.gallery(shown, shape, *examples, name),
-        outliers=tracker and sections.outliers(tracker, view, sample, name, rows.label_name),
+        outliers=tracker and sections.outliers(tracker, auxiliary or view, sample, name, rows.label_name),
         auxiliary=auxiliary and principal and principal.options,
         made_by=made_by,
     )
@@ -118,6 +123,24 @@ def _auxiliary_pca(view: View, rows: LabelledRows) -> View | None:
     options = PCAMethod(len(view.names), scale=getattr(view.model.result.options, "scale", True))
     policy = view.model.missing_values.policy
     return View(Model.fit(options, rows.source, "mean" if policy == "pairwise" else policy))
+
+
+def _were_fitted(view: View, rows: LabelledRows) -> bool:
+    """Say whether the rows have the count of those that were fitted, and their means or, if not centred, squares."""
+    model, fitted = view.model, view.model.result.centre.rows
+    if not view.principal or not rows.source.rereadable or fitted > _SMALL_FIT:
+        return False
+    columns, parts = _most_varied(view), []
+    for _, points in rows.measured(model, _column_picker(model, columns), len(columns), 0):
+        parts.append(points.values[~np.isnan(points.values[:, 0])])
+        if sum(map(len, parts)) > fitted:
+            return False
+    if sum(map(len, parts)) < fitted:
+        return False
+    values, squares = np.concatenate(parts), view.principal.spectrum.standardization.sum_of_squares[columns]
+    if view.principal.options.center:
+        return bool((np.abs(values.sum(axis=0)) <= _SAME_SUMS * np.sqrt(squares * fitted)).all())
+    return np.allclose(np.square(values).sum(axis=0), squares, rtol=_SAME_SUMS, atol=0)
 
 
 def _most_varied(view: View) -> list[int]:

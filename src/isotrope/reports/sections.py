@@ -36,8 +36,9 @@ _CHART_POINTS = 3_000
 _NAMES_LISTED = 1000
 # A picture is drawn twice, for a page and for a phone, so that its text keeps its size. The widths are in inches.
 _WIDE, _NARROW, _DPI = 9.6, 3.8, 200
-# The rules for how many to keep, best first. The first two are available only if the fit chose its count by them.
-_RULES = ("Cross-validation", "Minka's rule", "Parallel analysis", "Gavish-Donoho", "80% of the variance")
+# The rules for how many to keep that are available only if the fit chose its count by them; then all, best first.
+_FITTED_RULES = {"cv": "Cross-validation", "mle": "Minka's rule"}
+_RULES = (*_FITTED_RULES.values(), "Parallel analysis", "Gavish-Donoho", "80% of the variance")
 # The slider's stops, and the longest side of an image. Together they keep colour photographs under 4 MB.
 _SLIDER_STEPS, _IMAGE_SIDE = 24, 72
 
@@ -78,8 +79,8 @@ def advice(view: View, principal: PCAResult | None) -> Section | None:
     counts = component_counts(principal) if principal else {}
     if view.against_noise:
         counts["Parallel analysis"] = parallel_count(*view.against_noise)
-    if principal and (chosen_by := principal.options.rule) in ("cv", "mle"):
-        counts[_RULES[chosen_by == "mle"]] = len(view.names)
+    if principal and (chosen_by := principal.options.rule) in _FITTED_RULES:
+        counts[_FITTED_RULES[chosen_by]] = len(view.names)
     if (rule := next((rule for rule in _RULES if rule in counts), None)) is None:
         return None
     count, shares = max(counts[rule], 1), view.shares() if view.principal else np.empty(0)
@@ -222,15 +223,12 @@ def _data_uri(save: Callable[..., Any]) -> str:
 
 
 def outliers(tracker: OutlierTracker, view: View, sample: Sample, name: RowNamer, label_name: str) -> Section:
+    """Describe the tracker's findings. ``view`` is of the fit that judged the rows."""
     limits, points = tracker.limits, tracker.furthest() | sample.uniform[:_CHART_POINTS]
     t2, q = points.values[:, -2:].T
     # Where the components span the rows, Q holds only rounding, and says nothing unless a row leaves that span.
     has_q = bool(tracker.components.spectrum.noise_variance or tracker.counts[1])
-    names, labels, flagged = (
-        name(points),
-        [_shortened(as_text(label)) for label in points.labels],
-        tracker.excess(points) > 1,
-    )
+    names, labels = name(points), [_shortened(as_text(label)) for label in points.labels]
     measures = [("T²", t2, limits.t2_limit), *[("Q", q, limits.q_limit)] * has_q]
     axes = measures if has_q else [("row", points.numbers, math.inf), *measures]
     columns, means, stds = view.model.schema.labels, view.model.result.centre.mean, view.stds
@@ -243,7 +241,8 @@ def outliers(tracker: OutlierTracker, view: View, sample: Sample, name: RowNamer
     return {
         "alpha": ALPHA,
         "total": sample.total,
-        "components": len(tracker.components.spectrum.values),
+        "components": len(tracker.components.gaussian.variances),
+        "training": tracker.training,
         "reduced": tracker.reduced,
         "counts": dict(zip(("t2", "q", "either"), tracker.counts.tolist(), strict=True)),
         "limits": [(title, f"{limit:.4g}" if math.isfinite(limit) else "none") for title, _, limit in measures],
@@ -263,7 +262,7 @@ def outliers(tracker: OutlierTracker, view: View, sample: Sample, name: RowNamer
             "titles": [title for title, _, _ in axes],
             "columns": [_rounded(values) for _, values, _ in axes],
             "limits": [limit if math.isfinite(limit) else None for _, _, limit in axes],
-            "flagged": flagged.astype(int).tolist(),
+            "flagged": (tracker.excess(points) > 1).astype(int).tolist(),
             "colours": [ACCENT, WARNING],
             "ids": names,
             "labels": labels,

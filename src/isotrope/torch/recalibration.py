@@ -69,6 +69,11 @@ def recalibrate(model: nn.Module, batches: Iterable[Any], *, forward: Run | None
         for name, layer in model.named_modules()
         if isinstance(layer, Layer) and layer.running_mean is not None
     }
+    for name, module in model.named_modules():
+        # Scripting and exporting keep a layer's buffers, but replace its class.
+        is_converted = isinstance(module, torch.jit.ScriptModule) or type(module) is nn.Module
+        if is_converted and hasattr(module, "running_mean"):
+            raise InputError(f"Layer {name!r} has been scripted or exported. Recalibrate the model before that.")
     if not names:
         return model
     if isinstance(batches, Tensor):

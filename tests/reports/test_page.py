@@ -80,7 +80,7 @@ def test_a_fit_of_only_the_leading_components_gets_a_whole_page(mnist, path, sto
     rows = store(mnist[:300].astype("float32"))
     pca = iso.PCA(3, solver="krylov").fit(rows)
     shown = data_in(iso.report(pca, rows, path, image_shape="square"))
-    assert shown["outliers"]["limits"][1] == pytest.approx(pca.outliers(rows).q_limit)
+    assert shown["outliers"]["limits"][1] == pytest.approx(pca.outliers(rows, training=True).q_limit)
     assert [len(step["images"]) for step in shown["steps"]] == [10, 10, 10]
 
 

@@ -17,7 +17,7 @@ _FALLBACKS = (
 )
 
 
-def axes_for(ax: Any, size: tuple[float, float], solid: bool = False) -> Any:
+def axes_for(ax: Any, size: tuple[float, float], is_3d: bool = False) -> Any:
     """Return the caller's axes, new ones that fill the caller's figure, or new ones that pyplot and notebooks show."""
     if ax is None:
         from matplotlib import pyplot
@@ -26,7 +26,7 @@ def axes_for(ax: Any, size: tuple[float, float], solid: bool = False) -> Any:
     if not hasattr(ax, "add_subplot"):
         return ax
     ax.set_size_inches(size)
-    return ax.add_subplot(projection="3d" if solid else None)
+    return ax.add_subplot(projection="3d" if is_3d else None)
 
 
 def legend_above(ax: Any, across: int = 3) -> None:

@@ -130,16 +130,18 @@ def _name_arrows(ax: Any, names: list[str], tips: Matrix) -> None:
     # What a name must keep clear of, as boxes: dots along the arrows, and then each name once it is placed.
     centres = np.linspace(np.broadcast_to(origin, ends.shape), ends, 40).reshape(-1, 2)
     halves, penalties = np.ones_like(centres), np.full(len(centres), 6.0)
-    gaps, turns = (grid.ravel() for grid in np.meshgrid(_GAPS, np.linspace(-np.pi, np.pi, _DIRECTIONS, endpoint=False)))
+    gaps, swings = (
+        grid.ravel() for grid in np.meshgrid(_GAPS, np.linspace(-np.pi, np.pi, _DIRECTIONS, endpoint=False))
+    )
     for at in np.argsort(-np.linalg.norm(tips, axis=1)):
         half = texts[at].get_window_extent().size * per_pixel / 2
-        angles = np.arctan2(*tips[at, ::-1]) + turns
+        angles = np.arctan2(*tips[at, ::-1]) + swings
         directions = np.column_stack([np.cos(angles), np.sin(angles)])
         offsets = gaps[:, None] * directions + half * np.clip(2 * directions, -1, 1)
         places = ends[at] + offsets
         covered = (np.abs(places[:, None] - centres) < half + halves).all(axis=2) @ penalties
         outside = (np.maximum(low - places + half, 0) + np.maximum(places + half - high, 0)).sum(axis=1)
-        best = np.argmin(gaps + 4 * np.abs(turns) + covered + 20 * outside)
+        best = np.argmin(gaps + 4 * np.abs(swings) + covered + 20 * outside)
         texts[at].set_position(offsets[best])
         if gaps[best] > _GAPS[0]:
             line = {"arrowstyle": "-", "color": "grey", "linewidth": 0.6, "shrinkA": 0, "shrinkB": 1}
@@ -167,7 +169,7 @@ def _cloud(view: View, rows: LabelledRows, chosen: list[int], most: int, seed: A
     coordinates, colouring = list(points.values.T), Colouring.of(points.labels)
     if len(chosen) == 1:
         coordinates, titles = [points.numbers, *coordinates], ["row", *titles]
-    ax = axes_for(ax, (_WIDTH + len(colouring.names) // _LEGEND_LINES, _HEIGHT), solid=len(chosen) == 3)
+    ax = axes_for(ax, (_WIDTH + len(colouring.names) // _LEGEND_LINES, _HEIGHT), is_3d=len(chosen) == 3)
     lighten(ax)
     _dots(ax, coordinates, colouring, rows.label_name)
     for axis, title in zip("xyz", titles, strict=False):
@@ -178,7 +180,7 @@ def _cloud(view: View, rows: LabelledRows, chosen: list[int], most: int, seed: A
 
 
 def _dots(ax: Any, coordinates: list[Any], colouring: Colouring, label_name: str) -> None:
-    """Draw dots of one shape as one collection, in which the nearer is in front. Small groups go on top."""
+    """Draw one collection for each marker, since matplotlib sorts by depth only within one. Small groups go on top."""
     from matplotlib.cm import ScalarMappable
     from matplotlib.colors import ListedColormap, Normalize, to_rgba_array
     from matplotlib.lines import Line2D
@@ -191,21 +193,21 @@ def _dots(ax: Any, coordinates: list[Any], colouring: Colouring, label_name: str
         "alpha": 0.85,
         "rasterized": count > _VECTOR_POINTS,
     }
-    solid = {"depthshade": False} if ax.name == "3d" else {}
-    if solid:
+    shading = {"depthshade": False} if (is_3d := ax.name == "3d") else {}
+    if is_3d:
         ax.computed_zorder = False
     for layer, style in ((~rare, crowd), (rare, {"s": 36, "linewidths": 0.8, "edgecolors": INK})):
         for marker in np.unique(markers[layer]):
             rows = layer & (markers == marker)
             places = [values[rows] for values in coordinates]
-            ax.scatter(*places, c=colours[colouring.groups[rows]], marker=marker, zorder=2, **style, **solid)
+            ax.scatter(*places, c=colours[colouring.groups[rows]], marker=marker, zorder=2, **style, **shading)
     if colouring.scale:
         scale = ScalarMappable(Normalize(*colouring.scale), ListedColormap(colours[:-1]))
         ax.figure.colorbar(scale, ax=ax, shrink=0.6, pad=0.06).set_label(short(label_name), **literal())
     if colouring.names:
         looks = zip(colouring.colours, colouring.markers, strict=True)
         keys = [Line2D([], [], color=colour, marker=marker, markersize=8, linestyle="") for colour, marker in looks]
-        beside = 1 if solid else 1.06  # A biplot has a scale on that edge.
+        beside = 1 if is_3d else 1.06  # A biplot has a scale on that edge.
         layout = {"loc": "center left", "bbox_to_anchor": (beside, 0.5), "ncols": -(-len(keys) // _LEGEND_LINES)}
         if len(keys) > _LEGEND_LINES:
             layout |= {"fontsize": "small", "markerscale": 0.8, "columnspacing": 0.5, "handletextpad": 0.1}

@@ -24,8 +24,10 @@ LINES = tuple(PALETTE[place] for place in (7, 8, 10, 15, 9, 16, 13, 19))
 MARKERS = "os^Dv"
 # With more labels than there are colours and shapes, only the commonest few are told apart.
 _MOST_NAMED, _COMMONEST = len(PALETTE) * len(MARKERS), 10
-# A group of up to this many rows is drawn whole. Among this many times as many points, it is also drawn large.
-SMALL_GROUP, _CROWD = 20, 50
+# A group of up to this many rows is never thinned by sampling.
+SMALL_GROUP = 20
+# Such a group is drawn large if the largest group is this many times its size.
+_CROWD = 50
 # Steps in a colour scale: more than the eye tells apart among dots.
 _SHADES = 64
 # How None, NaN and their kin in pandas print.
@@ -34,7 +36,10 @@ _ABSENT = {"", "nan", "<NA>", "NaT"}
 
 @dataclass(frozen=True, eq=False)
 class Colouring:
-    """Each row's place among ``colours``. Those have ``names``, or run along a ``scale`` and end with grey."""
+    """How to colour some rows: ``groups`` has each row's index into ``colours``.
+
+    Either each colour has one of ``names``, or they run evenly along ``scale``, with a last, grey one for gaps.
+    """
 
     texts: list[str]
     groups: Array

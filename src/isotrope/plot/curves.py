@@ -18,9 +18,12 @@ from isotrope.plot.view import NAMED_COLUMNS, View
 
 # A name such as 1650, 1650.5 nm or X1650.
 _NUMBERED = re.compile(r"(\D*?)(-?\d+(?:\.\d+)?)(\D*)")
-# Fewer columns than this read better as a table, and more curves than this hide one another.
-_FEWEST_COLUMNS, _CURVES = 8, 5
-# Noise gives about 6 for the sum of squared second differences over that of the deviations. Spectra give under 0.05.
+# Fewer columns than this read better as a table.
+_FEWEST_COLUMNS = 8
+# More curves than this hide one another.
+_CURVES = 5
+# Loadings are smooth if their second differences hold less than this share of their sum of squares. Noise gives
+# about 6, and spectra under 0.05.
 _ROUGHNESS = 0.1
 # A legend over the curves gets one column for so many inches of their axes.
 _LEGEND_ENTRY = 1.2
@@ -29,7 +32,7 @@ TRACES, TRACE_ROWS = 20, 1000
 
 
 def named_positions(schema: Schema) -> Array | None:
-    """Return the numbers or dates in the columns' names, if they run one way and do more than count the columns."""
+    """Return the numbers or dates in the columns' names, if they are monotonic and not just 1, 2, 3 and so on."""
     if schema.width < _FEWEST_COLUMNS:
         return None
     parts, positions = list(map(_NUMBERED.fullmatch, schema.labels)), None

@@ -13,7 +13,7 @@ from isotrope.core.errors import InputError, is_number
 from isotrope.core.schema import Schema, as_images, is_image
 from isotrope.methods.model import Model
 from isotrope.plot.colours import Colouring
-from isotrope.plot.sample import Points, read_rows, turns
+from isotrope.plot.sample import Points, ranks_within, read_rows
 from isotrope.sources.block import Block
 
 Shape = tuple[int, ...]
@@ -54,5 +54,5 @@ def examples(model: Model[Any], block: Block, points: Points, count: int) -> tup
     """Read a block's first complete rows, taking each label in turn."""
     complete = np.flatnonzero(~np.isnan(points.values[:, 0]))
     groups = Colouring.of(points.labels[complete]).groups
-    rows = complete[np.lexsort((groups, turns(groups)))[:count]]
+    rows = complete[np.lexsort((groups, ranks_within(groups)))[:count]]
     return read_rows(model, block, rows), points[rows]

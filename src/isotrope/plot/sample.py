@@ -30,7 +30,7 @@ def smallest(measure: Vector, count: int) -> Array:
     return places[np.argsort(measure[places], kind="stable")]
 
 
-def turns(groups: Array) -> Array:
+def ranks_within(groups: Array) -> Array:
     """Number each group's members from 0, in the order in which they come."""
     order = np.argsort(groups, kind="stable")
     numbers = np.empty_like(order)
@@ -40,7 +40,7 @@ def turns(groups: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """Some rows' results. ``keys`` are uniform draws, so the rows with the smallest are a fair sample."""
+    """Some rows' results. ``keys`` are random: they identify the rows, and the smallest make a uniform sample."""
 
     values: Matrix
     keys: Vector
@@ -127,7 +127,7 @@ def _joined(name: str, given: Any, index: Any, source: Source) -> Any:
     if not given.index.is_unique:
         fault = f"repeats {listed(given.index[given.index.duplicated()].unique().tolist())}"
     elif len(absent := np.flatnonzero((places := given.index.get_indexer(index)) < 0)):
-        if is_numbered:  # It has no index of its own.
+        if is_numbered:  # A default index says nothing of which rows are meant.
             return given
         fault = f"lacks {listed([index[row] for row in absent])}"
     else:
@@ -181,7 +181,7 @@ class Sample:
     def _few_of_each(self, points: Points) -> Points | None:
         order = np.argsort(points.keys)
         groups = [self._groups.setdefault(as_text(label), len(self._groups)) for label in points.labels[order]]
-        return None if len(self._groups) > _MOST_GROUPS else points[order[turns(np.array(groups)) < SMALL_GROUP]]
+        return None if len(self._groups) > _MOST_GROUPS else points[order[ranks_within(np.array(groups)) < SMALL_GROUP]]
 
     @property
     def uniform(self) -> Points:

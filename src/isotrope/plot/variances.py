@@ -42,8 +42,8 @@ def scree(model: Any, *, n: int | None = None, ax: Any = None) -> Any:
     view, first = View.of(model).ordered, slice(None if n is None else whole_number("n", n))
     ax = axes_for(ax, (8.0, 4.0))
     lighten(ax)
-    if view.against_noise:
-        eigenvalues, thresholds = view.against_noise
+    if view.parallel_analysis:
+        eigenvalues, thresholds = view.parallel_analysis
         _eigenvalues(ax, eigenvalues[first], thresholds[first], len(view.names))
     else:
         _shares(ax, view.shares()[first], view)

@@ -44,7 +44,7 @@ class View:
 
     @cached_property
     def ordered(self) -> View:
-        """The same with components for outputs, strongest first, where its outputs follow the input's columns."""
+        """This view with components for outputs, strongest first. It differs for ZCA, Cholesky and ICA's exclude."""
         result = self.model.result
         options = result.options
         if isinstance(result, WhiteningResult) and result.keeps_columns:
@@ -63,7 +63,7 @@ class View:
 
     @cached_property
     def principal(self) -> PCAResult | None:
-        """The PCA that the method is, or has kept."""
+        """The PCA itself, or the one behind a whitening. Factor analysis and ICA have none."""
         result = self.model.result
         if not isinstance(result, WhiteningResult):
             return result if isinstance(result, PCAResult) else None
@@ -72,7 +72,7 @@ class View:
 
     @property
     def is_ranked(self) -> bool:
-        """Whether the outputs are principal components, each explaining all that it can of what the others leave."""
+        """Whether the outputs are principal components, not rotated."""
         return self.principal is not None and not getattr(self.model.result.options, "rotation", None)
 
     def shares(self) -> Vector:
@@ -97,6 +97,11 @@ class View:
             weights += forward.diagonal[:, None] * picks
         return partial(apply, Affine(forward.origin, (weights,), forward.bias[list(chosen)]))
 
+    def deviations(self, columns: Sequence[int]) -> RowFunction:
+        """Return the function that copies some of the input's columns, less their means."""
+        picks = _unit_rows(columns, self.model.schema.width).T
+        return partial(apply, Affine(self.model.result.centre.mean, (picks,), np.zeros(len(columns))))
+
     def patterns(self, chosen: Sequence[int]) -> Matrix:
         """Return, as rows, what one unit of each chosen score adds to the input's columns."""
         backward = self.model.result.projection.backward
@@ -117,7 +122,7 @@ class View:
         return np.sqrt(sums.sum_of_squares / result.centre.degrees_of_freedom(getattr(result.options, "ddof", 1)))
 
     @cached_property
-    def against_noise(self) -> tuple[Vector, Vector] | None:
+    def parallel_analysis(self) -> tuple[Vector, Vector] | None:
         """For a factor model, the correlations' eigenvalues, and the thresholds of parallel analysis."""
         result = self.model.result
         if (eigenvalues := getattr(result, "eigenvalues", None)) is None:
@@ -138,4 +143,9 @@ class View:
         return sorted({round(count) for count in np.geomspace(1, len(self.names), most)})
 
     def _picks(self, chosen: Sequence[int]) -> Matrix:
-        return np.equal.outer(chosen, np.arange(len(self.names))).astype(float)
+        return _unit_rows(chosen, len(self.names))
+
+
+def _unit_rows(chosen: Sequence[int], width: int) -> Matrix:
+    """Return some rows of the identity matrix, without building the rest."""
+    return np.equal.outer(chosen, np.arange(width)).astype(float)

@@ -20,7 +20,7 @@ ALPHA = 0.01
 _FURTHEST = 100
 # This many rows are listed, each with this many of its columns.
 _LISTED, _REASONS = 10, 3
-# Up to this many components, with this many rows for each, T2 on all of them shows a row that is odd in any direction.
+# T2 on all the components still picks out odd rows if they are at most this many, with this many rows for each.
 _FEW_COMPONENTS, _ROWS_PER_COMPONENT = 30, 10
 
 

@@ -11,12 +11,10 @@ import numpy as np
 
 from isotrope.core import __version__
 from isotrope.core.moments import Moments
-from isotrope.core.projection import Affine
 from isotrope.files.atomic import atomic, check_folder, check_suffix
 from isotrope.methods.model import Model
 from isotrope.methods.pca import PCAMethod
 from isotrope.passes.moments import moments_of
-from isotrope.passes.products import apply
 from isotrope.plot import images
 from isotrope.plot.curves import TRACES, Window
 from isotrope.plot.sample import LabelledRows, Points, Sample, read_rows, smallest
@@ -66,6 +64,7 @@ def write_report(
     training = auxiliary is not None or (_were_fitted(view, rows) if training is None else training)
     tracker = OutlierTracker(principal, advised, training) if principal else None
     window = Window() if model.result.kind == "ica" and not shape else None
+    # The columns whose correlations are shown before whitening, and the outputs whose are shown after it.
     compared = _most_varied(view) if model.result.kind == "whitening" else []
     outputs = compared if view.names == model.schema.labels else list(range(min(len(compared), len(view.names))))
 
@@ -73,7 +72,7 @@ def write_report(
     scored = min(TRACES if window else _SCORES_OFFERED, len(shown.names))
     parts = [(shown.scorer(range(scored)), scored)]
     if compared:
-        parts += [(_column_picker(model, compared), len(compared)), (view.scorer(outputs), len(outputs))]
+        parts += [(view.deviations(compared), len(compared)), (view.scorer(outputs), len(outputs))]
     if tracker:
         parts.append((tracker.components.gaussian.distances, 2))
     paths: dict[str, None] = {}
@@ -102,10 +101,10 @@ def write_report(
         read=sections.what_was_read(rows, sample, list(paths)),
         advice=advice,
         cloud=sections.cloud(shown, offered, sample, tracker, name, rows.label_name),
-        turned=shown is not view and view.principal is not None,
+        on_principal_axes=shown is not view and view.principal is not None,
         traces=window and sections.traces(shown, window.points, scored),
         correlations=moments and sections.correlations(view, moments.correlation(), compared, outputs),
-        scree=sections.scree(view.ordered if view.against_noise else auxiliary or view.ordered),
+        scree=sections.scree(view.ordered if view.parallel_analysis else auxiliary or view.ordered),
         loadings=None if shape else sections.loadings(shown),
         gallery=shape and examples and sections.gallery(shown, shape, *examples, name),
         outliers=tracker and sections.outliers(tracker, auxiliary or view, sample, name, rows.label_name),
@@ -131,7 +130,7 @@ def _were_fitted(view: View, rows: LabelledRows) -> bool:
     if not view.principal or not rows.source.rereadable or fitted > _SMALL_FIT:
         return False
     columns, parts = _most_varied(view), []
-    for _, points in rows.measured(model, _column_picker(model, columns), len(columns), 0):
+    for _, points in rows.measured(model, view.deviations(columns), len(columns), 0):
         parts.append(points.values[~np.isnan(points.values[:, 0])])
         if sum(map(len, parts)) > fitted:
             return False
@@ -145,12 +144,6 @@ def _were_fitted(view: View, rows: LabelledRows) -> bool:
 
 def _most_varied(view: View) -> list[int]:
     return sorted(smallest(-view.stds, _CORRELATED).tolist())
-
-
-def _column_picker(model: Model[Any], columns: list[int]) -> Any:
-    """Return the function that copies some columns, less their means."""
-    picks = np.equal.outer(np.arange(model.schema.width), columns).astype(float)
-    return partial(apply, Affine(model.result.centre.mean, (picks,), np.zeros(len(columns))))
 
 
 def _render(**parts: Any) -> str:

@@ -77,8 +77,8 @@ def what_was_read(rows: LabelledRows, sample: Sample, paths: list[str]) -> Secti
 def advice(view: View, principal: PCAResult | None) -> Section | None:
     """Apply the usual rules for how many components to keep, and pick one answer."""
     counts = component_counts(principal) if principal else {}
-    if view.against_noise:
-        counts["Parallel analysis"] = parallel_count(*view.against_noise)
+    if view.parallel_analysis:
+        counts["Parallel analysis"] = parallel_count(*view.parallel_analysis)
     if principal and (chosen_by := principal.options.rule) in _FITTED_RULES:
         counts[_FITTED_RULES[chosen_by]] = len(view.names)
     if (rule := next((rule for rule in _RULES if rule in counts), None)) is None:
@@ -136,7 +136,7 @@ def scree(view: View) -> Section:
     validated = view.principal is not None and view.principal.cv_errors is not None
     return {
         "picture": _picture(lambda ax, _: variances.scree(view.model, ax=ax), 3.0),
-        "against_noise": view.against_noise is not None,
+        "parallel_analysis": view.parallel_analysis is not None,
         "errors": validated and _picture(lambda ax, _: variances.cross_validation(view.model, ax=ax), 3.4),
     }
 

@@ -13,8 +13,10 @@ from isotrope.torch.precision import cast, cast_like, matmul
 from isotrope.torch.roots import harmonic_mean, with_ridge
 from isotrope.torch.whitening import NOT_FINITE, Whiten
 
-# Channels of None are all of them: even a slice of everything would cost a copy of the gradient.
+# Groups of one size: their channels, running means and running whitening matrices. None stands for all the channels,
+# since even a slice of everything would cost a copy of the gradient.
 Part = tuple[slice | None, Tensor, Tensor]
+# Their output, with the means and the whitening matrices that gave it.
 Whitened = tuple[Tensor, Tensor, Tensor]
 
 
@@ -163,7 +165,6 @@ class DecorrelatedBatchNorm(nn.Module):
         return cast(results[0][0] if len(parts) == 1 else torch.cat([y for y, _, _ in results], 1), x.dtype)
 
     def _whiten(self, x: Tensor, channels: slice | None, mean: Tensor, whitening: Tensor) -> Whitened:
-        """Return some channels' output, with the mean and the whitening matrices that gave it."""
         weight: Tensor | None = self.weight
         bias: Tensor | None = self.bias
         if weight is None or bias is None:

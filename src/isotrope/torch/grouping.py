@@ -13,7 +13,7 @@ from torch import Tensor
 
 from isotrope.torch.precision import matmul
 
-# Groups of this size fill the vectors of a product that is written with its channels side by side.
+# From this size, a group's channels fill a SIMD vector, so a channels-last batch is quickest multiplied in that order.
 WIDE_GROUP = 16
 
 
@@ -81,8 +81,8 @@ def combine(offset: Tensor, *terms: tuple[Tensor, Tensor]) -> Tensor:
             stack = matrices.contiguous().expand(len(batch), -1, -1, -1)
             out.flatten(0, 1).baddbmm_(stack.flatten(0, 1), batch.flatten(0, 1))
         return out
-    turn = _channels_last(batch)
-    out = torch.baddbmm(offset.mT, batch.mT, matrices.mT) if turn else torch.baddbmm(offset, matrices, batch)
+    transposed = _channels_last(batch)
+    out = torch.baddbmm(offset.mT, batch.mT, matrices.mT) if transposed else torch.baddbmm(offset, matrices, batch)
     for matrices, batch in terms[1:]:
-        out.baddbmm_(*((batch.mT, matrices.mT) if turn else (matrices, batch)))
-    return out.mT if turn else out
+        out.baddbmm_(*((batch.mT, matrices.mT) if transposed else (matrices, batch)))
+    return out.mT if transposed else out

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from isotrope.torch.precision import cast_like, matmul, widened
 
-# A step is never tuned to a lower bound below this, or rounding could push the largest eigenvalue's image below zero.
-BOLDEST = 0.02
-# A step squares the distance from 1, so the last one may start this many square roots of the precision away.
+# Steps are tuned to a smallest eigenvalue of at least this. Any less, and rounding could turn the largest negative.
+LEAST_TUNED = 0.02
+# A step squares the distance from 1, so one more is enough once that distance is under this many times sqrt(eps).
 LAST_GAP = 3.0
 # Untuned steps allowed beyond the schedule. Each makes up a factor of 2.25 in the guess of the smallest eigenvalue.
 SPARE_STEPS = 40
@@ -34,7 +34,7 @@ def identity(like: Tensor) -> Tensor:
 
 def _step(low: float) -> tuple[float, float, float]:
     """Return the p and q for which b (p - q b^2) lifts [low, 1] most, and the new lower end (Chen and Chow, 2014)."""
-    tuned = max(low, BOLDEST)
+    tuned = max(low, LEAST_TUNED)
     stretch = sqrt(3 / (1 + tuned + tuned**2))
     p, q = 1.5 * stretch, 0.5 * stretch**3
     return p, q, low * (p - q * low**2)
@@ -52,11 +52,11 @@ def roots(matrices: Tensor, scale: Tensor, least: float) -> tuple[Tensor, Tensor
     inverse = torch.add(p * eye, matrices, alpha=-q)
     root, spare = torch.bmm(matrices, inverse), SPARE_STEPS
     while spare:
-        due = 1 - low < gap
+        should_converge = 1 - low < gap
         p, q, low = _step(low)
         factor = torch.baddbmm(eye, inverse, root, beta=p, alpha=-q)
         root, inverse = torch.bmm(root, factor), torch.bmm(factor, inverse)
-        if due:
+        if should_converge:
             if torch.linalg.matrix_norm(factor - eye).max() < gap:
                 return inverse * scale.rsqrt(), root * scale.sqrt()
             spare -= 1
@@ -85,14 +85,15 @@ def inverse_root_gradient(inverse: Tensor, root: Tensor, gradient: Tensor) -> Te
     That is the X for which S X + X S = -W G W. Driving S to the identity, while keeping the equation true, leaves 2 X.
     """
     largest, inverse_least = norm(root), norm(inverse)
-    spread = sqrt(float((largest * inverse_least).max()))
+    sqrt_condition = sqrt(float((largest * inverse_least).max()))
     # The inverse is at hand, so the first step can be Newton's own, which takes the condition number's square root.
     balance = (inverse_least / largest).sqrt()
     right = torch.bmm(torch.bmm(inverse, gradient), inverse)
-    up, down = balance / (spread + 1 / spread), balance.reciprocal() / (spread + 1 / spread)
+    divisor = sqrt_condition + 1 / sqrt_condition
+    up, down = balance / divisor, balance.reciprocal() / divisor
     left = (up * root).addcmul_(down, inverse)
     right = (up * right).addcmul_(down, torch.bmm(torch.bmm(inverse, right), inverse))
-    low, eye = 2 / (spread + 1 / spread), identity(root)
+    low, eye = 2 / divisor, identity(root)
     while 1 - low > LAST_GAP * sqrt(torch.finfo(root.dtype).eps):
         p, q, low = _step(low)
         product = torch.bmm(left, right)

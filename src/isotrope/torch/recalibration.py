@@ -27,7 +27,7 @@ Run = Callable[[Any], object]
 
 # Values that are widened to float64 at a time: few enough to stay in cache, and to bound the extra memory.
 CHUNK = 2**19
-# Smaller inputs are pooled up to this many values, which repay the calls that take their moments.
+# Small inputs are pooled until they hold this many values, since taking moments has a fixed cost in calls.
 POOLED = 2**16
 
 
@@ -85,7 +85,7 @@ def recalibrate(model: nn.Module, batches: Iterable[Any], *, forward: Run | None
         for module in model.modules():
             always.callback(setattr, module, "training", module.training)
         model.eval()
-        calls = _survey(names, run, batches)
+        calls = _count_calls(names, run, batches)
         for layer in calls:
             for buffer in layer.buffers(recurse=False):
                 on_failure.callback(buffer.copy_, buffer.clone())
@@ -107,7 +107,7 @@ def _call(model: nn.Module, device: torch.device, batch: Any) -> object:
     return model(moved(batch[0] if isinstance(batch, tuple | list) else batch))
 
 
-def _survey(layers: Iterable[Layer], run: Run, batches: Iterable[Any]) -> Counter[Layer]:
+def _count_calls(layers: Iterable[Layer], run: Run, batches: Iterable[Any]) -> Counter[Layer]:
     """Return the most calls that each layer gets in one batch, in the order in which the layers are reached."""
     most: Counter[Layer] = Counter()
     reached: list[Any] = []
@@ -125,26 +125,26 @@ def _survey(layers: Iterable[Layer], run: Run, batches: Iterable[Any]) -> Counte
 
 def _gather(layer: Layer, most: int, run: Run, batches: Iterable[Any]) -> tuple[list[Moments], int]:
     """Return the moments of the layer's inputs, for all channels or for each group, and the number of batches."""
-    tally = _Tally(layer.group_size if isinstance(layer, DecorrelatedBatchNorm) else None)
+    inputs = _InputMoments(layer.group_size if isinstance(layer, DecorrelatedBatchNorm) else None)
     count = calls = 0
 
-    def look(layer: Layer, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
+    def record(layer: Layer, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
         nonlocal calls
-        tally.add(next(chain(args, kwargs.values())))
+        inputs.add(next(chain(args, kwargs.values())))
         calls += 1
         if calls == most:
             raise _SeenEnough
 
-    with layer.register_forward_pre_hook(look, with_kwargs=True), np.errstate(invalid="ignore", over="ignore"):
+    with layer.register_forward_pre_hook(record, with_kwargs=True), np.errstate(invalid="ignore", over="ignore"):
         for batch in batches:
             count, calls = count + 1, 0
             with suppress(_SeenEnough):
                 run(batch)
-        tally.flush()
-    return tally.totals, count
+        inputs.flush()
+    return inputs.totals, count
 
 
-class _Tally:
+class _InputMoments:
     """The moments of the inputs so far: of each group of channels, or the variances of them all."""
 
     def __init__(self, group_size: int | None) -> None:

@@ -20,10 +20,10 @@ WELL_CONDITIONED = 1e-3
 PIVOT_SHARE = 0.3
 # Each variance is raised by this share, so that float64's rounding cannot make a singular covariance indefinite.
 JITTER = 1e-13
-# Unlike Newton's iteration, eigh loses small variances beside large ones. It is as good down to these shares.
+# Unlike Newton's iteration, eigh loses small variances beside large ones. It is trusted down to these ratios of them.
 EIGH_SHARE = {torch.float32: 1e-8, torch.float64: 1e-4}
-# eigh takes one matrix at a time, and Newton's iteration all at once but in more calls. So eigh is the quicker up to
-# this many cells in all, where a matrix counts as no larger than the second number.
+# eigh takes one matrix at a time, and Newton's iteration all at once but in more calls. So eigh is the quicker while
+# groups * min(size, EIGH_ORDER)^2 is at most EIGH_CELLS.
 EIGH_CELLS, EIGH_ORDER = 2**13, 32
 
 Roots = tuple[Tensor, ...]
@@ -51,30 +51,30 @@ def correlated(covariance: Tensor, eps: float) -> bool:
 
 
 def by_eigh(covariance: Tensor, eps: float) -> tuple[Roots, float]:
-    """Solve covariance + eps I in float64. Also return the least share of a smallest variance in a largest, or 0."""
+    """Find the roots of covariance + eps I in float64, with the worst reciprocal condition number, or 0."""
     try:
         variances, axes = torch.linalg.eigh(cast(covariance, torch.float64))
     except torch.linalg.LinAlgError:
         return (), 0
-    share = min(row[0] / row[-1] if 0 < row[0] <= row[-1] else 0 for row in variances.add_(eps).tolist())
-    spreads = variances.sqrt_().unsqueeze(1)
-    if share > WELL_CONDITIONED:
-        axes, spreads = cast(axes, covariance.dtype), cast(spreads, covariance.dtype)
-    return (torch.bmm(axes / spreads, axes.mT), axes, spreads), share
+    rcond = min(row[0] / row[-1] if 0 < row[0] <= row[-1] else 0 for row in variances.add_(eps).tolist())
+    stds = variances.sqrt_().unsqueeze(1)
+    if rcond > WELL_CONDITIONED:
+        axes, stds = cast(axes, covariance.dtype), cast(stds, covariance.dtype)
+    return (torch.bmm(axes / stds, axes.mT), axes, stds), rcond
 
 
 def by_newton(covariance: Tensor, eps: float) -> tuple[Roots, float]:
-    """Do likewise in the covariance's own precision, judging by the pivots. Give up unless it is well conditioned."""
+    """Do as `by_eigh` does in the covariance's own precision, but give up if its pivots show it ill conditioned."""
     ridged = with_ridge(covariance, eps)
     scale = newton.norm(ridged)
-    share = float((_pivots(ridged) / scale[:, 0]).min())
-    if share > WELL_CONDITIONED and (found := newton.roots(ridged, scale, PIVOT_SHARE * share)):
-        return found, share
+    rcond = float((_pivots(ridged) / scale[:, 0]).min())
+    if rcond > WELL_CONDITIONED and (found := newton.roots(ridged, scale, PIVOT_SHARE * rcond)):
+        return found, rcond
     return (), 0
 
 
 def float64_roots(covariance: Tensor, eps: float) -> Roots:
-    """Solve covariance + eps I in float64, however singular it is."""
+    """Find the roots of covariance + eps I in float64, however singular it is."""
     covariance = widened(covariance, copy=True)
     covariance.diagonal(dim1=-2, dim2=-1).mul_(1 + JITTER).add_(eps)
     scale = newton.norm(covariance)
@@ -108,7 +108,7 @@ def gradient(found: Roots, outer: Tensor) -> Tensor:
     if len(found) == 2:
         return newton.inverse_root_gradient(*found, outer)
     # Autograd would divide by the eigenvalues' differences. Only their sums appear here, so equal ones do no harm.
-    _, axes, spreads = found
-    scaled = axes / spreads
-    turned = torch.bmm(torch.bmm(scaled.mT, outer), scaled).div_(spreads + spreads.mT).neg_()
-    return torch.bmm(torch.bmm(axes, turned), axes.mT)
+    _, axes, stds = found
+    scaled = axes / stds
+    rotated = torch.bmm(torch.bmm(scaled.mT, outer), scaled).div_(stds + stds.mT).neg_()
+    return torch.bmm(torch.bmm(axes, rotated), axes.mT)

@@ -13,27 +13,27 @@ from isotrope.torch import roots
 from isotrope.torch.grouping import centre, combine, count, products, total
 from isotrope.torch.precision import cast_like, widened
 
-# Above this spread, the gradient with respect to a covariance underflows float32.
+# Above this standard deviation, the gradient with respect to a covariance underflows float32.
 HUGE = 1e12
 
 NOT_FINITE = "DecorrelatedBatchNorm got a batch with NaN or infinite values, or a covariance that overflows."
 
 
 def _roots(centred: Tensor, eps: float, eigh: bool) -> roots.Roots:
-    """Solve a batch's covariances, in float64 where its own precision would not do."""
+    """Find the roots of a batch's covariances, in float64 where its own precision would not do."""
     covariance = products(centred, centred).div_(count(centred))
-    found, share = (roots.by_eigh if eigh else roots.by_newton)(covariance, eps)
-    if share > roots.WELL_CONDITIONED:
+    found, rcond = (roots.by_eigh if eigh else roots.by_newton)(covariance, eps)
+    if rcond > roots.WELL_CONDITIONED:
         return found
     if not covariance.isfinite().all() and not centred.isfinite().all():
         raise InputError(NOT_FINITE)
-    # Unequal scales, dead channels among them, leave the sums good. Strong correlations do not.
+    # float32 sums stay accurate under unequal scales and dead channels, but not under strong correlations.
     if centred.dtype != torch.float64 and roots.correlated(covariance, eps):
         wide = widened(centred)
         covariance = products(wide, wide).div_(count(centred))
         if eigh:
-            found, share = roots.by_eigh(covariance, eps)
-    return found if share > roots.EIGH_SHARE[centred.dtype] else roots.float64_roots(covariance, eps)
+            found, rcond = roots.by_eigh(covariance, eps)
+    return found if rcond > roots.EIGH_SHARE[centred.dtype] else roots.float64_roots(covariance, eps)
 
 
 def _forward(x: Tensor, weight: Tensor, bias: Tensor, eps: float, eigh: bool) -> tuple[Tensor, ...]:
@@ -62,7 +62,7 @@ def _backward(dy: Tensor, weight: Tensor, centred: Tensor, *found: Tensor) -> li
 
 # torch.compile calls the passes as operators, and so need not trace loops whose length depends on the data. It must
 # know their outputs beforehand, so they always take Newton's iteration. The device may lack float64, so the roots pass
-# between them in x's dtype, with what rounding took from them stacked alongside. The schemas are written out because
+# between them as two tensors of x's dtype: the rounded values and the remainders. The schemas are written out because
 # torch 2.6 cannot infer one from list[Tensor].
 @torch.library.custom_op(
     "isotrope::whiten", mutates_args=(), schema="(Tensor x, Tensor weight, Tensor bias, float eps) -> Tensor[]"

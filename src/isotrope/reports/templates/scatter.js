@@ -69,7 +69,7 @@ class Scatter {
 
   // Two or three columns. A flat scatter draws a dashed line at each of its limits that is not null.
   show(columns, titles, limits = []) {
-    Object.assign(this, { columns, titles, limits, solid: columns.length === 3 });
+    Object.assign(this, { columns, titles, limits, is3d: columns.length === 3 });
     this.whole = columns.map((column, axis) => extent([...column, limits[axis] ?? column[0]]));
     this.reset();
   }
@@ -109,7 +109,7 @@ class Scatter {
   }
 
   drag(across, down, pan) {
-    if (this.solid && !pan) {
+    if (this.is3d && !pan) {
       this.yaw += TURN * across;
       this.pitch = clamp(this.pitch + TURN * down, 0, 1.4);
       return this.redraw();
@@ -192,7 +192,7 @@ class Scatter {
   // From the box, which runs from -1 to 1 on each axis, to the canvas.
   project([u, v, w]) {
     const { width, height } = this;
-    if (!this.solid) {
+    if (!this.is3d) {
       const x = MARGIN.left + ((1 + u) / 2) * (width - MARGIN.left - MARGIN.right);
       return { x, y: MARGIN.top + ((1 - v) / 2) * (height - MARGIN.top - MARGIN.bottom), depth: 0 };
     }
@@ -213,12 +213,12 @@ class Scatter {
     [canvas.width, canvas.height] = [this.width * density, this.height * density];
     // A finger scrolls the page past a chart until it is zoomed, and then moves the chart.
     const zoomed = this.ranges.some((range, axis) => range !== this.whole[axis]);
-    Object.assign(canvas.style, { touchAction: zoomed ? "none" : "pan-y", cursor: zoomed || this.solid ? "grab" : "" });
+    Object.assign(canvas.style, { touchAction: zoomed ? "none" : "pan-y", cursor: zoomed || this.is3d ? "grab" : "" });
     const pen = (this.pen = canvas.getContext("2d"));
     pen.scale(density, density);
     pen.textBaseline = "middle";
     pen.strokeStyle = GRID;
-    if (this.solid) this.drawBox();
+    if (this.is3d) this.drawBox();
     else this.drawFrame();
 
     this.dots = [];

@@ -42,7 +42,8 @@ def component_counts(components: PCAResult) -> dict[str, int]:
             lambda values: parallel_count(values**2 / standardization.dof, thresholds)
         )
     counts["Gavish-Donoho"] = bounds.agreed_count(partial(_gavish_donoho, standardization, varying))
-    return {name: count for name, count in counts.items() if count is not None}
+    rank = components.spectrum.rank  # Past it there is only rounding, which no rule should count.
+    return {name: min(count, rank or count) for name, count in counts.items() if count is not None}
 
 
 def counts_table(components: PCAResult) -> TextTable:

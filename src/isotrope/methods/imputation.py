@@ -34,8 +34,14 @@ _MAX_EM_PASSES = 500
 _LEAST_RIDGE = 1e-13
 # In standard deviations: the most by which that ridge moves a cell that the rest of its row determines.
 _FILL_ERROR = 5e-8
-# The ridge is divided by this power of the share of cells that are seen. In trials, EM then coped with 40%.
+# The ridge is divided by this power of the share of cells that are seen. In trials, EM then coped with half of them.
 _SEEN_POWER = 3
+# Past this share of a column's variance, that division may at most double it.
+_LARGE_RESIDUAL = 0.1
+
+# Under the least ridge, fills go on improving after the covariance has stopped showing it. They converge linearly, so
+# this many times the passes takes their errors from 1e-6 to under `_FILL_ERROR`.
+_OVERRUN = 1.4
 
 _EMPTIEST_SHOWN = 5
 _REFUSE_MISSING = MissingValues()
@@ -225,7 +231,9 @@ def _ridge(residuals: Vector, seen: _ObservedCells) -> Vector:
     """
     width = len(residuals)
     # Filled cells are free parameters that cross-validation has not counted, so the residuals are too small.
-    corrected = np.minimum(residuals / (1 - seen.share_empty.mean()) ** _SEEN_POWER, 1.0)
+    corrected = residuals / (1 - seen.share_empty.mean()) ** _SEEN_POWER
+    # A large ridge makes large residuals by itself. Raising those as much would hold EM at the columns' means.
+    corrected = np.minimum(corrected, np.clip(2 * residuals, _LARGE_RESIDUAL, 1))
     return min(width / max(seen.count, seen.height), 1.0) ** 2 * corrected + _LEAST_RIDGE * width
 
 
@@ -244,6 +252,7 @@ def _em(source: Source, missing_values: MissingValues, seen: _ObservedCells) -> 
     parts, previous = Prepared(source, lambda block: block), np.zeros((width, width))
     # Where there are enough complete rows, they show any exact dependence at once, and need no ridge.
     start = Prepared(source, MissingValues("drop").impute) if seen.complete > width + 1 else parts
+    last_step = None
     for step in range(_MAX_EM_PASSES):
         expected = (parts if step else start).reduce(partial(_EStep.of, mean, precision), width**2)
         moments = expected.moments
@@ -265,9 +274,12 @@ def _em(source: Source, missing_values: MissingValues, seen: _ObservedCells) -> 
         root = inverse_root(covariance / units + np.diag(ridge))
         before, inverse = inverse.diagonal(), root.T @ root
         mean, precision, previous = updated, inverse / units, covariance
-        if step and _has_converged(moved, inverse.diagonal(), before):
+        if last_step is None and step and _has_converged(moved, inverse.diagonal(), before):
+            has_dependence = ridge[varying].min(initial=1) < 2 * _LEAST_RIDGE * width
+            last_step = round(step * _OVERRUN) if has_dependence else step
+        if step == last_step:
             break
-    else:
+    if last_step is None:
         _warn_unconverged()
     return replace(missing_values, mean=mean, precision=precision), hidden, covariance.diagonal()
 
@@ -290,6 +302,8 @@ def _em_of_wide_rows(
     std = np.sqrt(np.where(variances > 0, variances, 1.0))
     columns /= std[:, None]
     ridge, previous, moved = np.ones(width), np.full(width, np.inf), np.inf
+    # A ridge that fell faster than the fills can follow would lock in their errors. With more gaps they follow slower.
+    fall = max(1 - share_seen.mean() ** _SEEN_POWER, 0.5)
     for step in range(_MAX_EM_PASSES + 1):
         shift = columns @ sqrt_weights
         columns -= np.outer(shift, sqrt_weights)
@@ -311,8 +325,7 @@ def _em_of_wide_rows(
         residuals = np.where(variances > 0, squares / share_seen, 1.0)
         # With few rows, some columns are well predicted by chance, and would then take the model over.
         pooled = np.maximum(residuals, np.median(residuals) / 2)
-        # A ridge that fell faster than the fills can follow would lock in their current errors.
-        previous, ridge, before = ridge, np.maximum(_ridge(pooled, seen), ridge / 2), columns.copy()
+        previous, ridge, before = ridge, np.maximum(_ridge(pooled, seen), ridge * fall), columns.copy()
         condition(columns, empty.T, precision)
         moved = (np.linalg.norm(columns - before, axis=1) / np.minimum(np.sqrt(ridge) * _NOISE_REACH, 1)).max()
     hidden = np.minimum(residuals, 1) * variances * seen.share_empty * count

@@ -39,9 +39,11 @@ _ROWS_PER_DIMENSION, _MOST_DIMENSIONS = 4, 50
 _SPARE_DIMENSIONS = 2
 # Where a rule will choose the count from the regular rows, they are found at this share of the core's variance.
 SCREENING_SHARE = Truncation(share=0.9)
-# The search for skewed directions starts from this many random rows, so that one is likely to lie in any cluster large
-# enough to mislead the core, and takes this many steps.
-_SKEWNESS_STARTS, _SKEWNESS_STEPS = 32, 10
+# Of this many random rows, one is likely to lie in any cluster that is large enough to mislead the core.
+_CLUSTER_STARTS = 48
+# A clump is at least this share of the rows, all closer to one row than this share of the median distance from it.
+_LEAST_CLUMP, _CLUMP_RADIUS = 0.1, 0.25
+_SKEWNESS_STEPS = 10
 # Lets the covariance of whitened scores be inverted when the core lies in a hyperplane.
 _RIDGE = 1e-10
 _FEWEST_ROWS = 5
@@ -58,7 +60,7 @@ def regular_rows(source: Source, request: Request, fit: Callable[[Source, int], 
     request.truncation.check(len(block), block.width)
     block.check_finite(whole=True)
     values = block.read()
-    regular = _ROBPCA(_standardised(values, request.scale), fit).regular(request)
+    regular = _mark_regular(_standardised(values, request.scale), request, fit)
     kept = InMemory(replace(block.holding(values[regular], regular), job_rows=int(regular.sum())), source.schema)
     return kept, len(block) - len(kept.block)
 
@@ -74,6 +76,29 @@ def _standardised(values: Array, scale: bool) -> Matrix:
     return rows
 
 
+def _mark_regular(rows: Matrix, request: Request, fit: Callable[[Source, int], PCAResult]) -> Array:
+    rng, size, search = np.random.default_rng(request.seed), _core_size(len(rows)), _ROBPCA(rows, fit)
+    if (clump := _mark_clump(rows, rng)).any():
+        # Any search for a compact core is drawn to rows that nearly coincide. So the core is sought without them, and
+        # they come back like any other rows if it accepts them.
+        regular = ~clump
+        regular[~clump], count = _ROBPCA(rows[~clump], fit).bulk(request, size - int(clump.sum()), rng)
+        # If too few rows are left, the clump was the middle of a group that is too large to be outliers.
+        if (regular := search.readmitted(regular, count)).sum() >= size:
+            return regular
+    return search.readmitted(*search.bulk(request, size, rng))
+
+
+def _mark_clump(rows: Matrix, rng: np.random.Generator) -> Array:
+    """Mark the largest group of rows that nearly coincide, of those that are few enough to be outliers."""
+    lengths, starts = np.vecdot(rows, rows), rng.integers(len(rows), size=_CLUSTER_STARTS)
+    squares = lengths + lengths[starts, None] - 2 * times(rows[starts], rows.T)
+    close = squares <= _CLUMP_RADIUS**2 * np.median(squares, axis=1, keepdims=True)
+    sizes = close.sum(axis=1)
+    sizes[(sizes < max(_LEAST_CLUMP * len(rows), 2)) | (sizes > len(rows) - _core_size(len(rows)))] = 0
+    return close[sizes.argmax()] & sizes.any()
+
+
 @dataclass(frozen=True, eq=False)
 class _ROBPCA:
     rows: Matrix
@@ -83,11 +108,10 @@ class _ROBPCA:
     def source(self) -> Source:
         return InMemory.of(self.rows)
 
-    def regular(self, request: Request) -> Array:
-        """Mark the regular rows."""
+    def bulk(self, request: Request, size: int, rng: np.random.Generator) -> tuple[Array, int]:
+        """Mark the rows that are near a core of ``size`` rows. Also return how many components judged them."""
         from scipy.special import ndtri
 
-        rng, size = np.random.default_rng(request.seed), _core_size(len(self.rows))
         core = _mark_smallest(_outlyingness(self.rows, _directions_through_pairs(self.rows, rng), size), size)
         most = min(max(size // _ROWS_PER_DIMENSION, 1), _MOST_DIMENSIONS, self.rows.shape[1])
         found = self._fitted(core, min(request.truncation.count or most, most))
@@ -107,12 +131,12 @@ class _ROBPCA:
             scores = (self.rows - found.centre.mean) @ (found.gaussian.axes.T / np.sqrt(found.gaussian.variances))
             directions = np.vstack([_directions_through_pairs(scores, rng), _most_skewed(scores[near], rng)])
             near &= _within_cutoff(scores, _mark_smallest(_outlyingness(scores, directions, size), size))
-        return self._readmitted(near if near.sum() > size / 2 else core, count)
+        return near if near.sum() > size / 2 else core, count
 
     def _fitted(self, chosen: Array, count: int) -> PCAResult:
         return self.fit(InMemory.of(self.rows[chosen]), count)
 
-    def _readmitted(self, regular: Array, count: int) -> Array:
+    def readmitted(self, regular: Array, count: int) -> Array:
         """Add the rows that a fit to the regular ones would accept as new rows.
 
         The cutoffs above trim clean rows too, and on wide data nearly all that the core's axes were not fitted to.
@@ -178,7 +202,7 @@ def _most_skewed(whitened: Matrix, rng: np.random.Generator) -> Matrix:
 
     They point at a cluster of outliers, which in ten dimensions the lines through random pairs can all miss.
     """
-    directions = rng.choice(whitened, _SKEWNESS_STARTS)
+    directions = rng.choice(whitened, _CLUSTER_STARTS)
     for _ in range(_SKEWNESS_STEPS):
         directions = (directions @ whitened.T) ** 2 @ whitened
         directions *= reciprocal(np.linalg.norm(directions, axis=1))[:, None]

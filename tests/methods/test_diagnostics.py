@@ -60,6 +60,7 @@ def test_the_rules_find_a_planted_rank():
     assert counts["Kaiser (above the mean variance)"] == counts["Parallel analysis"] == counts["Gavish-Donoho"] == 3
     assert counts["95% of the variance"] == iso.PCA(0.95).fit(rows).n_components_
     assert iso.PCA("parallel").fit(rows).n_components_ == iso.PCA("parallel").fit(iter([rows])).n_components_ == 3
+    assert iso.PCA("parallel", ddof=0).fit(rows, sample_weight=0.003).n_components_ == 3
 
 
 @pytest.mark.parametrize("k", [2, None])

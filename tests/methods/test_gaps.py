@@ -32,6 +32,13 @@ def test_mean_fills_with_the_columns_means(store, cloud):
     assert f"Filled {np.isnan(rows).sum()} empty cell" in fitted.summary()
 
 
+def test_a_merged_fit_follows_its_own_policy(cloud):
+    dropping, strict = iso.PCA(2, missing="drop").fit(cloud), iso.PCA(2).fit(cloud)
+    assert np.isnan(dropping.merge(strict).transform(cloud[:1] * np.nan)).all()
+    with pytest.raises(iso.InputError, match="empty or NaN"):
+        strict.merge(dropping).transform(cloud[:1] * np.nan)
+
+
 def test_drop_honours_ddof_and_masks():
     rows = np.ma.masked_invalid([[1, 2], [np.nan, np.nan], [3, 8], [4, 1]])
     rows.data[1] = 1e9
@@ -121,6 +128,13 @@ def test_em_gives_dependent_columns_nothing_to_whiten(dependence, shape, noise, 
     fitted = iso.Whitening(missing="em").fit(with_gaps(truth, share).astype(dtype))
     assert fitted.rank_ == rank
     assert fitted.amplification_ < 3 * iso.Whitening().fit(truth).amplification_
+
+
+@pytest.mark.parametrize(("n", "d", "rank"), [(30, 20, 3), (100, 20, 5), (60, 50, 5), (40, 60, 3), (40, 100, 5)])
+def test_em_finds_no_extra_direction_with_half_the_cells_empty(n, d, rank):
+    fitted = iso.PCA(missing="em").fit(holed(with_spreads(n, d, np.linspace(3, 2, rank), seed=1), 0.5))
+    assert fitted.rank_ == rank
+    assert max(fitted.component_counts().values()) == rank
 
 
 @pytest.mark.parametrize("shape", [(300, 6), (30, 60)])

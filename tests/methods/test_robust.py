@@ -6,6 +6,7 @@ import scipy.sparse
 from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import subspace_angles
+from scipy.stats import chi2
 
 import isotrope as iso
 from isotrope.cli import main
@@ -58,6 +59,32 @@ def test_it_follows_the_bulk_with_a_quarter_of_the_rows_bad(n, d, k, kind):
     assert flagged[n // 4 :].mean() < 0.08
 
 
+@pytest.mark.parametrize("jitter", [0, 0.1])
+@pytest.mark.parametrize(("n", "d", "k"), [(100, 5, 1), (200, 10, 3), (60, 300, 2), (400, 30, 15)])
+def test_a_quarter_of_the_rows_at_one_point_just_past_the_limit_are_set_aside(n, d, k, jitter):
+    clean = spoilt(n, d, k, "noisy rows")[n // 4 :]
+    values, axes = exact_svd(clean)
+    point = clean.mean(axis=0) + 1.5 * chi2.isf(0.001, k) ** 0.5 * values[k - 1] / len(clean) ** 0.5 * axes[k - 1]
+    fitted = iso.PCA(k, robust=True).fit(np.vstack([point + jitter * clean[: n // 4], clean]))
+    assert n // 4 <= fitted.n_outliers_ <= n // 4 + 3
+    assert_allclose(fitted.explained_variance_, values[:k] ** 2 / (len(clean) - 1), rtol=0.15)
+
+
+def test_copies_of_a_regular_row_are_kept_beside_a_quarter_of_bad_rows():
+    rows = spoilt(400, 10, 3, "a cluster off the axes")
+    rows[300:] = rows[100:].mean(axis=0)
+    fitted = iso.PCA(3, robust=True).fit(rows)
+    assert 100 <= fitted.n_outliers_ < 110
+    assert fitted.outliers(rows).flagged[:100].all()
+
+
+@pytest.mark.parametrize("gap", [10, 20, 40, 80])
+@pytest.mark.parametrize("size", [160, 200])
+def test_two_large_groups_are_both_regular(size, gap, cloud):
+    rows = cloud[:400] + gap * (np.arange(400) < size)[:, None] / 6**0.5
+    assert iso.PCA(3, robust=True).fit(rows).n_outliers_ < 10
+
+
 def test_clean_rows_give_nearly_the_ordinary_fit(cloud):
     fitted = iso.PCA(3, robust=True).fit(cloud)
     assert fitted.n_outliers_ < 0.01 * len(cloud)
@@ -95,6 +122,7 @@ def test_what_it_cannot_do_is_refused(cloud):
     for call, message in [
         (lambda: fitted.partial_fit(cloud), "all the rows at once"),
         (lambda: fitted.merge(fitted), "all the rows at once"),
+        (lambda: iso.PCA(2).fit(cloud).merge(fitted), "set some of its rows aside"),
         (lambda: fitted.fit(cloud, sample_weight=np.ones(len(cloud))), "no weights"),
         (lambda: fitted.fit(cloud[:4]), "5 rows or more"),
         (lambda: fitted.fit(np.where(cloud > 5, np.nan, cloud)), "empty or NaN"),

@@ -471,7 +471,7 @@ class SpectralEstimator(Estimator, GaussianMixin):
         method = self._method()
         before = Batches.behind(self._state) if self.__sklearn_is_fitted__() else None
         batch = Batches.of(method, self._source(X, sample_weight), self.missing)
-        self._state = before.joined(batch, method, type(self).__name__) if before else batch
+        self._state = before.joined(batch, method, self.missing, type(self).__name__) if before else batch
         return self
 
     def merge(self, other: Self) -> Self:
@@ -495,5 +495,5 @@ class SpectralEstimator(Estimator, GaussianMixin):
             raise InputError(f"A {type(self).__name__} merges only with another; got {type(other).__name__}.")
         merged: Self = clone(self)
         theirs, ours = Batches.behind(other._fitted_state()), Batches.behind(self._fitted_state())
-        merged._state = ours.joined(theirs, self._method(), type(self).__name__)
+        merged._state = ours.joined(theirs, self._method(), self.missing, type(self).__name__)
         return merged

@@ -165,6 +165,8 @@ class Batches:
         _check_policy(fitted.missing_values.policy)
         if fitted.schema.empty:
             raise InputError("This fit left out columns with no values, so no rows can join it. Remove them first.")
+        if getattr(fitted.result.options, "robust", False):
+            raise InputError("A robust fit has set some of its rows aside. To add rows, fit all the rows at once.")
         if fitted.result.stats is None:
             raise InputError(
                 f"This fit kept no moments for more rows to join ({fitted.result.spectrum.solver}). "
@@ -173,20 +175,13 @@ class Batches:
         return cls(fitted.result.options, fitted.schema, fitted.missing_values, fitted.result.stats, fitted.notes)
 
     @job
-    def joined(self, other: Batches, method: Any, owner: str) -> Batches:
+    def joined(self, other: Batches, method: Any, missing: str, owner: str) -> Batches:
+        _check_policy(missing)
         schema = self.schema.join(other.schema, owner, self.stats.centre.count, other.stats.centre.count)
-        dropped = (
-            None
-            if self.missing_values.rows is None or other.missing_values.rows is None
-            else self.missing_values.rows + other.missing_values.rows
-        )
-        return Batches(
-            method,
-            schema,
-            MissingValues(other.missing_values.policy, rows=dropped),
-            method.join(self.stats, other.stats),
-            tuple(dict.fromkeys(self.notes + other.notes)),
-        )
+        ours, theirs = self.missing_values.rows, other.missing_values.rows
+        missing_values = MissingValues(missing, rows=None if ours is None or theirs is None else ours + theirs)
+        notes = tuple(dict.fromkeys(self.notes + other.notes))
+        return Batches(method, schema, missing_values, method.join(self.stats, other.stats), notes)
 
     @cached_job
     def model(self) -> Model[Any]:

@@ -176,7 +176,7 @@ def above_noise(values: Vector, standardization: Standardization, seed: int) -> 
     """Count the singular values of standardised columns that parallel analysis keeps."""
     varying = int(np.count_nonzero(standardization.sum_of_squares))
     return varying and parallel_count(
-        values**2 / standardization.dof, parallel_thresholds(standardization.centre.count, varying, seed)
+        values**2 / standardization.dof, parallel_thresholds(standardization.height, varying, seed)
     )
 
 

@@ -188,9 +188,6 @@ class PCA(SpectralEstimator, PCAOptions):
         source = self._source(X)
         return _on_host(source.map(*self.model_.forward(source, "PCA"), source.schema.dtype)) ** 2 * reciprocal(squares)
 
-    def _distances(self, X: Any) -> Any:
-        return self._measure(X, self.model_.result.gaussian.distances, 2)
-
     @overload
     def t2(self, X: OwnKind) -> Any: ...
     @overload
@@ -257,7 +254,8 @@ class PCA(SpectralEstimator, PCAOptions):
         >>> iso.PCA(1).fit(X).outliers([[1, 0, 0], [0, 9, 0]]).flagged
         array([False,  True])
         """
-        return Outliers.of(self.model_.result, _on_host(self._distances(X)), alpha, training)
+        distances = self._measure(X, self.model_.result.gaussian.distances, 2)
+        return Outliers.of(self.model_.result, _on_host(distances), alpha, training)
 
     def contributions(self, X: Any) -> Contributions:
         """Split each row's T2 and Q among the variables, to show why it is unusual.

@@ -23,11 +23,10 @@ from isotrope.sources.source import Prepared, Source
 
 # EM stops when no mean or covariance moves by more than this, in standard deviations.
 _EM_TOLERANCE = 1e-5
-# A variance far below that tolerance may still be on its way to zero, so each must also move by under this share.
-_RELATIVE_TOLERANCE = 1e-2
-# On wide rows with little noise, a fill's movement is measured against this many standard deviations of the noise,
-# where that is less than one of the column.
+# On wide rows, that unit is at most this many standard deviations of the noise, so that faint noise is resolved.
 _NOISE_REACH = 100
+# A variance far below the tolerance may still be on its way to zero, so each must also move by under this share.
+_RELATIVE_TOLERANCE = 1e-2
 # Give up, with a warning, after this many passes. EM is that slow only when most of the information is missing.
 _MAX_EM_PASSES = 500
 # The least ridge, as a share of the correlations' trace. It keeps their condition number within float64's reach.

@@ -101,7 +101,7 @@ class PCAMethod(PCAOptions):
         if self.rule and not source.rereadable:
             return self.solve(self.gather(source), source.schema)
         cv_errors = cross_validated_errors(source, self.request()) if self.rule == "cv" else None
-        return self._found(partial(solvers.solve, source), cv_errors)
+        return self._result(partial(solvers.solve, source), cv_errors)
 
     def gather(self, source: Source) -> SufficientStats:
         self._refuse_batches()
@@ -117,9 +117,9 @@ class PCAMethod(PCAOptions):
             raise InputError(f"{chosen} needs all the rows at once. Fit an array or a file, and not batches.")
 
     def solve(self, stats: SufficientStats, schema: Schema) -> PCAResult:
-        return self._found(lambda request: (solvers.from_stats(stats, schema, request), stats))
+        return self._result(lambda request: (solvers.from_stats(stats, schema, request), stats))
 
-    def _found(
+    def _result(
         self, decompose: Callable[[Request], tuple[Spectrum, SufficientStats | None]], cv_errors: Vector | None = None
     ) -> PCAResult:
         request = self.request()
@@ -127,7 +127,7 @@ class PCAMethod(PCAOptions):
             request = replace(request, truncation=Truncation(best_count(cv_errors)))
         elif self.rule == "parallel":
             standardised = decompose(replace(request, center=True, scale=True, invert=False))[0]
-            count = above_noise(standardised.values, standardised.standardization, request.seed)
+            count = _above_noise(standardised.values, standardised.standardization, request.seed)
             request = replace(request, truncation=Truncation(max(1, count)))
         spectrum, stats = decompose(request)
         if self.rule == "mle":
@@ -141,7 +141,7 @@ class PCAMethod(PCAOptions):
         if self.rotation is None:
             return None
         rng, matrix = np.random.default_rng(self.random_state), np.eye(len(spectrum.values))
-        # Turning scores that are not whitened divides by nothing, so null ones can take a share of the variance too.
+        # A random turn of scores that are not whitened can give null ones a share of the variance too.
         live = np.flatnonzero(~spectrum.null | (self.rotation == "random" and not self.whiten))
         if len(live) < 2:
             return matrix
@@ -172,7 +172,7 @@ class PCAMethod(PCAOptions):
         return rotated.axes if self.whiten else rotated.axes / stds[:, None] * np.linalg.norm(rotated.pattern, axis=0)
 
 
-def above_noise(values: Vector, standardization: Standardization, seed: int) -> int:
+def _above_noise(values: Vector, standardization: Standardization, seed: int) -> int:
     """Count the singular values of standardised columns that parallel analysis keeps."""
     varying = int(np.count_nonzero(standardization.sum_of_squares))
     return varying and parallel_count(
@@ -290,24 +290,18 @@ class PCAResult:
     def bounds(self) -> Bounds | None:
         """Every singular value and how well it is known, if the fit found them or kept what they come from."""
         found = self.spectrum.bounds
-        return (
-            found if found and (found.low == found.high).all() else self.bounds_under(self.options.request()) or found
-        )
+        if found and (found.low == found.high).all():
+            return found
+        return self.bounds_under(self.options.request()) or found
 
     def bounds_under(self, request: Request) -> Bounds | None:
         """Return the same under another centring or scaling, if the fit kept sufficient statistics."""
         if self.stats is None:
             return None
         standardization = self.spectrum.standardization
-        found = solvers.bounds_from(
-            self.stats, standardization.schema, replace(request, truncation=Truncation(), invert=False)
-        )
-        return Bounds(
-            *(
-                np.pad(part, (0, standardization.size - len(part)))
-                for part in found.beyond_contract(standardization.schema.dtype)
-            )
-        )
+        schema, request = standardization.schema, replace(request, truncation=Truncation(), invert=False)
+        found = solvers.bounds_from(self.stats, schema, request).beyond_contract(schema.dtype)
+        return Bounds(*(np.pad(part, (0, standardization.size - len(part))) for part in found))
 
     @cached_job
     def gaussian(self) -> Gaussian:
@@ -322,14 +316,8 @@ class PCAResult:
         spectrum = self.spectrum
         if truncation.power == 2 or (truncation.share == 1 and spectrum.rank is not None):
             return self._first(spectrum.count_for(truncation))
-        if not (
-            self.bounds
-            and (
-                count := self.bounds.agreed_count(
-                    lambda values: truncation.reached(values, spectrum.standardization.total)
-                )
-            )
-        ):
+        reached = partial(truncation.reached, total_variance=spectrum.standardization.total)
+        if not (count := self.bounds and self.bounds.agreed_count(reached)):
             raise InputError(
                 f"{option('keep_info')} needs every singular value, and this fit found only the leading ones exactly. "
                 f"Fit with {option('keep_info')}, or cut by a count."

@@ -52,11 +52,11 @@ def zero_floor(model: Model[Any], inverse: bool, dtype: DType) -> Array:
     if inverse:
         return (error * np.abs(affine.bias)).astype(dtype)
     mean = model.result.centre.mean
-    doubt = error * np.abs(mean - affine.origin)
+    input_error = error * np.abs(mean - affine.origin)
     # A mean that is coarser than the integers that it was taken from says nothing of their rounding.
-    doubt += _CANCELLED * np.finfo(FLOAT64).eps * np.abs(mean) * (np.abs(mean) < EXACT_WHOLE)
-    floor = reduce(np.matmul, map(np.abs, affine.factors), doubt)
-    return (floor if affine.diagonal is None else floor + doubt * np.abs(affine.diagonal)).astype(dtype)
+    input_error += _CANCELLED * np.finfo(FLOAT64).eps * np.abs(mean) * (np.abs(mean) < EXACT_WHOLE)
+    floor = reduce(np.matmul, map(np.abs, affine.factors), input_error)
+    return (floor if affine.diagonal is None else floor + input_error * np.abs(affine.diagonal)).astype(dtype)
 
 
 def _direction(model: Model[Any], inverse: bool) -> Affine:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +13,7 @@ from isotrope.core.moments import Moments
 from isotrope.core.resources import require_room
 from isotrope.core.spectrum import Spectrum
 from isotrope.core.standardization import Standardization
-from isotrope.methods.shrinkage import FOLDS, Folds, fold_numbers
+from isotrope.methods.folds import FOLDS, Folds, fold_numbers
 from isotrope.passes.moments import moments_of
 from isotrope.solvers.estimate import Request
 from isotrope.sources.integers import subtract_exactly
@@ -71,18 +69,12 @@ def _constant(total: Moments) -> list[int]:
 def _folds_of_moments(
     source: Source, center: bool, total: Moments, standardization: Standardization
 ) -> Iterator[_Fold]:
-    folds, scale = Folds.gather(source, constant=_constant(total)).folds, standardization.scale
+    scale = standardization.scale
     units = 1.0 if scale is None else np.outer(scale, scale)
-
-    def scatter(rows: Moments, training: Moments) -> Matrix:
-        gap = training.centre.gap(rows.centre) if center else rows.mean
-        return (rows.scatter + rows.count * np.outer(gap, gap)) / units / total.count
-
-    for index, held in enumerate(folds):
-        others = reduce(operator.add, folds[:index] + folds[index + 1 :])
-        if held.count and others.count:
-            axes, held_scatter = _eigenvectors(scatter(others, others))[1], scatter(held, others)
-            yield _Fold(axes, held_scatter @ axes, held_scatter.diagonal())
+    for split in Folds.gather(source, constant=_constant(total)).splits(center):
+        training, held = (scatter / units / total.count for scatter in split)
+        axes = _eigenvectors(training)[1]
+        yield _Fold(axes, held @ axes, held.diagonal())
 
 
 def _folds_of_rows(source: Source, center: bool, total: Moments, standardization: Standardization) -> Iterator[_Fold]:

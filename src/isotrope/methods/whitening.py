@@ -19,8 +19,9 @@ from isotrope.core.schema import Schema
 from isotrope.core.spectrum import Spectrum, complete_basis
 from isotrope.core.summary import Summary
 from isotrope.core.truncation import Truncation
+from isotrope.methods.folds import Folds
 from isotrope.methods.gaussian import Gaussian
-from isotrope.methods.shrinkage import Folds
+from isotrope.methods.shrinkage import shrunk_variances
 from isotrope.solvers import solve as solvers
 from isotrope.solvers.estimate import Request
 from isotrope.sources.source import Source
@@ -68,7 +69,7 @@ class WhiteningMethod(WhiteningOptions):
         # Wide rows are cross-validated on their scores, so that nothing d x d is built.
         full, _ = solvers.solve(source, replace(request, truncation=Truncation()))
         folds = Folds.gather(source, full.standardization.map_in(full.axes.T))
-        return self._whitener(full, None, folds.variances(source.schema.dimensions, None))
+        return self._whitener(full, None, shrunk_variances(folds, source.schema.dimensions, None))
 
     def gather(self, source: Source) -> SufficientStats | Folds:
         request = self.request()
@@ -85,7 +86,7 @@ class WhiteningMethod(WhiteningOptions):
         # The sample's own eigenvalues are about to be replaced, so the weakest need not meet the contract.
         request = replace(self.request(), truncation=Truncation())
         full = solvers.from_stats(stats.total, schema, request, "shrinkage needs the moments of each fold", warn=False)
-        return self._whitener(full, stats, stats.variances(schema.dimensions, full.standardization.scale))
+        return self._whitener(full, stats, shrunk_variances(stats, schema.dimensions, full.standardization.scale))
 
     def _whitener(
         self, spectrum: Spectrum, stats: SufficientStats | Folds | None, shrunk: Vector | None = None
@@ -165,12 +166,8 @@ class WhiteningResult:
 
     @cached_job
     def projection(self) -> Projection:
-        spectrum, standardization, width = (
-            self.spectrum,
-            self.spectrum.standardization,
-            self.spectrum.standardization.schema.width,
-        )
-        stds = self._stds(self.variances)
+        spectrum, standardization = self.spectrum, self.spectrum.standardization
+        width, stds = standardization.schema.width, self._stds(self.variances)
         if not self.keeps_columns:
             return spectrum.stretched(stds)
         axes, stds = spectrum.axes[stds > 0], stds[stds > 0]

@@ -33,7 +33,7 @@ from isotrope.methods.factors.extraction import EXTRACTIONS, Limits
 from isotrope.methods.factors.fit_statistics import FitStatistics, fit_statistics, reliabilities, scale_keys
 from isotrope.methods.factors.observed import Observed
 from isotrope.methods.factors.rotation import ROTATIONS, Rotated, explained_variances, rotate
-from isotrope.methods.factors.summary import doubts, summarise
+from isotrope.methods.factors.summary import summarise, warning_notes
 from isotrope.methods.gaussian import Gaussian
 from isotrope.methods.imputation import WithEmptyCells
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
@@ -115,19 +115,19 @@ class FactorMethod(FactorOptions):
                 correlations, standardization.centre.count, extraction.loadings, extraction.uniquenesses
             )
 
-        uniquenesses = _spread_out(extraction.uniquenesses, varying, 1.0)
+        uniquenesses = _with_constant_columns(extraction.uniquenesses, varying, 1.0)
         heywood = varying & limits.at_bound(uniquenesses)
-        notes += doubts(self, observed, extraction, rotated, heywood)
+        notes += warning_notes(self, observed, extraction, rotated, heywood)
         for note in notes:
             warnings.warn(note, IsotropeWarning, stacklevel=2)
         return FactorResult(
             options=FactorMethod(**{field.name: getattr(self, field.name) for field in fields(FactorMethod)}),
             standardization=standardization,
-            loadings=_spread_out(pattern, varying, 0.0),
+            loadings=_with_constant_columns(pattern, varying, 0.0),
             factor_correlation=factor_correlation,
             uniquenesses=uniquenesses,
             heywood=heywood,
-            weights=_spread_out(weights, varying, 0.0),
+            weights=_with_constant_columns(weights, varying, 0.0),
             eigenvalues=eigenvalues,
             scale_variances=scale_variances,
             statistics=statistics,
@@ -288,24 +288,16 @@ class FactorResult:
         return [f"F{number}" for number in range(1, len(self.factor_correlation) + 1)]
 
     def figures(self) -> dict[str, Any]:
-        names: tuple[str, ...] = (
-            "loadings",
-            "structure",
-            "factor_correlation",
-            "communalities",
-            "uniquenesses",
-            "heywood",
-            "converged",
-        )
-        names += ("alpha", "omega")
+        model = ("loadings", "structure", "factor_correlation", "communalities", "uniquenesses")
+        figures = {name: getattr(self, name) for name in (*model, "heywood", "converged", "alpha", "omega")}
         shares = {"explained_variance": self.variances, "explained_variance_ratio": self.shares}
-        return {name: getattr(self, name) for name in names} | shares | asdict(self.statistics) | {"notes": self.notes}
+        return figures | shares | asdict(self.statistics) | {"notes": self.notes}
 
     def summary(self, schema: Schema) -> Summary:
         return summarise(self, schema)
 
 
-def _spread_out(values: Array, varying: Array, elsewhere: float) -> Array:
+def _with_constant_columns(values: Array, varying: Array, elsewhere: float) -> Array:
     """Put back the rows of the constant columns."""
     full = np.full((len(varying), *values.shape[1:]), elsewhere)
     full[varying] = values

@@ -16,9 +16,9 @@ from isotrope.solvers.estimate import Request
 # A column is a combination of the others, but for rounding, when they leave only this share of its variance.
 SINGULAR = 1e-11
 # LAPACK is as quick as iteration on a smaller matrix than this, or with fewer columns than this for each vector.
-ITERATED_FROM, COLUMNS_A_VECTOR = 100, 8
+ITERATED_FROM, COLUMNS_PER_VECTOR = 100, 8
 # A relative residual that moves the likelihood's gradient by far less than any tolerance.
-SETTLED = 1e-12
+RESIDUAL_TOLERANCE = 1e-12
 # Iteration that shrinks the residual by less than this in a round would lose to LAPACK.
 LEAST_GAIN = 4
 
@@ -28,13 +28,13 @@ _REQUEST = Request(Truncation())
 def leading_eigenpairs(matrix: Matrix, count: int) -> tuple[Vector, Matrix]:
     """Return the largest eigenvalues, falling, and their vectors as columns. Zeros make up any shortfall."""
     size = len(matrix)
-    found = eigenpairs(matrix, MatrixError(np.zeros(size)), min(count, size), SETTLED, _REQUEST).first(count)
+    found = eigenpairs(matrix, MatrixError(np.zeros(size)), min(count, size), RESIDUAL_TOLERANCE, _REQUEST).first(count)
     values, vectors = np.zeros(count), np.zeros((size, count))
     values[:size], vectors[:, :size] = found.values, found.vectors.T
     return values, vectors
 
 
-def _iterated(times: Callable[[Matrix], Matrix], near: Matrix) -> tuple[Vector, Matrix] | None:
+def _by_subspace_iteration(times: Callable[[Matrix], Matrix], near: Matrix) -> tuple[Vector, Matrix] | None:
     """Return the eigenpairs on which subspace iteration settles, if it does so quickly. They may not be the largest.
 
     Extraction asks for nearly the same pairs again and again. From the last ones, this takes two or three products,
@@ -46,7 +46,7 @@ def _iterated(times: Callable[[Matrix], Matrix], near: Matrix) -> tuple[Vector, 
         image = times(basis)
         inner = basis.T @ image
         residual = np.linalg.norm(image - basis @ inner) / (1 + np.linalg.norm(inner))
-        if residual <= SETTLED:
+        if residual <= RESIDUAL_TOLERANCE:
             values, turn = np.linalg.eigh(inner)
             return values[::-1], basis @ turn[:, ::-1]
         if not residual < previous / LEAST_GAIN:
@@ -66,12 +66,12 @@ def _by_lanczos(times: Callable[[Matrix], Matrix], size: int, count: int, norm: 
     # ARPACK's tolerance is relative to each eigenvalue. The shift puts it within reach of those that are near zero.
     shifted = LinearOperator((size, size), lambda v: times(v.reshape(-1, 1)).ravel() + norm * v.ravel(), dtype=float)
     start = np.random.default_rng(0).standard_normal(size)
-    values, vectors = eigsh(shifted, count, which="LA", v0=start, tol=SETTLED)
+    values, vectors = eigsh(shifted, count, which="LA", v0=start, tol=RESIDUAL_TOLERANCE)
     return values[::-1] - norm, vectors[:, ::-1]
 
 
 def _worth_iterating(order: int, count: int) -> bool:
-    return order >= max(ITERATED_FROM, COLUMNS_A_VECTOR * count)
+    return order >= max(ITERATED_FROM, COLUMNS_PER_VECTOR * count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ class Correlations:
     def size(self) -> int:
         return len(self.matrix)
 
-    order = size
+    order = size  # That of the matrices which are decomposed.
 
     @threads.cached_job
     def eigenvalues(self) -> Array:
@@ -115,11 +115,11 @@ class Correlations:
         """Return the leading eigenpairs of diag(scale) R diag(scale). ``near`` are the vectors for a nearby scale."""
         scaled = self.matrix * scale
         scaled *= scale[:, None]
-        # Where a factor model fits, the other eigenvalues are near 1, so the matrix less I soon loses them.
+        # Where a factor model fits, the other eigenvalues are near 1, so iteration on the matrix less I is fast.
         if (
             near is not None
             and _worth_iterating(self.order, count)
-            and (found := _iterated(lambda v: scaled @ v - v, near))
+            and (found := _by_subspace_iteration(lambda v: scaled @ v - v, near))
         ):
             values, vectors = found
             # The squares of all its other eigenvalues add up to this, so it proves that none of them is larger.
@@ -159,12 +159,12 @@ class WideCorrelations:
 
     @property
     def order(self) -> int:
-        """That of the matrices which are decomposed."""
+        """The order of the matrices that are decomposed."""
         return len(self.root)
 
     @threads.cached_job
     def eigenvalues(self) -> Array:
-        """Those of the root's product, which are all that parallel analysis of so few rows can judge."""
+        """The n eigenvalues that are not zero, without ``hidden``. Parallel analysis of n rows judges no more."""
         return np.linalg.eigvalsh(self.root @ self.root.T)[::-1]
 
     def scaled_eigenpairs(self, scale: Vector, count: int, near: Matrix | None = None) -> tuple[Vector, Matrix]:
@@ -191,7 +191,7 @@ class WideCorrelations:
 
         # A round takes two products with the root, so iteration pays only from twice the order.
         if _worth_iterating(self.order // 2, count):
-            found = _iterated(times, self.root[:count].T * scale[:, None] if near is None else near)
+            found = _by_subspace_iteration(times, self.root[:count].T * scale[:, None] if near is None else near)
             # By the theorems of Ostrowski and Weyl, no later eigenvalue is above this.
             if found and found[0][-1] > self.eigenvalues[count] * scale.max() ** 2 + diagonal.max():
                 return found

@@ -29,7 +29,7 @@ AT_THE_BOUND = 1e-6
 HIGH_LEVERAGE, WEAK_FACTOR = 0.3, 2.0
 # Past this many columns further starts take seconds, and no trial found a rival.
 MOST_COLUMNS = 100
-# If this many starts all end at one maximum, the doubt is settled.
+# If this many starts all end at one maximum, no more are tried.
 AGREEING_STARTS = 5
 # Further starts stop at this gradient, where losses closer than this are one maximum.
 ROUGH_GRADIENT, SAME_LOSS = 1e-5, 1e-6
@@ -37,7 +37,7 @@ ROUGH_GRADIENT, SAME_LOSS = 1e-5, 1e-6
 
 @dataclass(frozen=True)
 class Limits:
-    """The least uniqueness allowed, when to stop iterating, and how many starts a doubtful likelihood gets."""
+    """The least uniqueness allowed, when to stop iterating, and the most starts from which to seek the maximum."""
 
     min_uniqueness: float
     tol: float
@@ -63,13 +63,14 @@ class Extraction:
 class _Point(NamedTuple):
     """Where a search stands, and the best loadings there."""
 
-    place: Vector
+    position: Vector
     loss: float
     gradient: Vector
     loadings: Matrix
 
-    def slope(self, bounds: Bounds) -> float:
-        return float(np.abs(np.clip(self.place - self.gradient, *bounds) - self.place).max())
+    def gradient_norm(self, bounds: Bounds) -> float:
+        """Return the largest entry of the gradient, once it is projected on the bounds."""
+        return float(np.abs(np.clip(self.position - self.gradient, *bounds) - self.position).max())
 
 
 class _Likelihood:
@@ -89,7 +90,7 @@ class _Likelihood:
         return _Point(logs, loss, gradient, self.vectors * np.sqrt(np.outer(unique, excess)))
 
     def descend(self, unique: Vector, tol: float) -> tuple[_Point, int]:
-        """Return the minimum below some uniquenesses, and the steps taken. Many columns a factor need only a few."""
+        """Return the local minimum that these uniquenesses lead to, and the steps taken."""
         start = self.at(np.clip(np.log(unique), *self.bounds))
         return _descend(self.at, self._newton_step, start, self.bounds, tol, self.limits.max_iter)
 
@@ -97,9 +98,9 @@ class _Likelihood:
         curvature = np.maximum((1 - self._leverages()) ** 2, LEAST_CURVATURE)
         return np.log(np.maximum(1 - here.gradient / curvature, self.limits.min_uniqueness))
 
-    def is_doubtful(self, found: _Point) -> bool:
+    def may_have_other_maxima(self, found: _Point) -> bool:
         """Say whether the maximum just found shows a sign of others, and they are worth seeking."""
-        unique = np.exp(found.place)
+        unique = np.exp(found.position)
         d = len(unique)
         if d > MOST_COLUMNS or degrees_of_freedom(d, self.k) < 0 or self._leverages().max() < HIGH_LEVERAGE:
             return False
@@ -116,8 +117,8 @@ class _Likelihood:
             start = rng.uniform(limits.min_uniqueness, 1, self.correlations.size)
             found.append(self.descend(start, max(limits.tol, ROUGH_GRADIENT))[0])
         best = min(found, key=lambda point: point.loss, default=None)
-        # Rounding makes the last descent the same, whichever start led there.
-        return np.exp(best.place.round(2)) if best and best.loss < to_beat - SAME_LOSS else None
+        # Two decimals make the final descent the same, whichever start led there.
+        return np.exp(best.position.round(2)) if best and best.loss < to_beat - SAME_LOSS else None
 
     def _leverages(self) -> Vector:
         """Return each column's share in the factors, at the last point."""
@@ -125,15 +126,15 @@ class _Likelihood:
 
 
 def maximum_likelihood(correlations: Correlations | WideCorrelations, k: int, limits: Limits) -> Extraction:
-    """Maximise the Gaussian likelihood, from random starts too if the first ends in doubt."""
+    """Maximise the Gaussian likelihood, from random starts too if there may be several maxima."""
     likelihood = _Likelihood(correlations, k, limits)
     best, n_iter = likelihood.descend(_start(correlations, k, limits), limits.tol)
     first = best.loss
-    start = likelihood.better_start(first) if n_iter < limits.max_iter and likelihood.is_doubtful(best) else None
-    if start is not None:
-        best, n_iter = min((best, n_iter), likelihood.descend(start, limits.tol), key=lambda ended: ended[0].loss)
-    fit = _ended(best, n_iter, likelihood.bounds, limits)
-    return replace(fit, uniquenesses=np.exp(best.place), beat_first_start=bool(best.loss < first - SAME_LOSS))
+    search_on = n_iter < limits.max_iter and likelihood.may_have_other_maxima(best)
+    if search_on and (start := likelihood.better_start(first)) is not None:
+        best, n_iter = min((best, n_iter), likelihood.descend(start, limits.tol), key=lambda end: end[0].loss)
+    fit = _extraction_at(best, n_iter, likelihood.bounds, limits)
+    return replace(fit, uniquenesses=np.exp(best.position), beat_first_start=bool(best.loss < first - SAME_LOSS))
 
 
 def minimum_residual(correlations: Correlations | WideCorrelations, k: int, limits: Limits) -> Extraction:
@@ -145,9 +146,9 @@ def minimum_residual(correlations: Correlations | WideCorrelations, k: int, limi
         return _Point(unique, correlations.misfit(loadings, unique) / 2, gradient, loadings)
 
     bounds, start = (limits.min_uniqueness, 1.0), at(_start(correlations, k, limits))
-    # With many columns a factor, the Hessian is close to the identity.
+    # With many columns for each factor, the Hessian is close to the identity.
     best, n_iter = _descend(at, lambda here: -here.gradient, start, bounds, limits.tol, limits.max_iter)
-    return _capped(_ended(best, n_iter, bounds, limits))
+    return _capped(_extraction_at(best, n_iter, bounds, limits))
 
 
 def principal_axis(correlations: Correlations | WideCorrelations, k: int, limits: Limits) -> Extraction:
@@ -200,9 +201,9 @@ def _descend(
 ) -> tuple[_Point, int]:
     """Take Newton steps for as long as they gain quickly, then run L-BFGS-B. Return the end, and the steps taken."""
     n_iter = 0
-    while here.slope(bounds) > tol and n_iter < max_iter:
-        there = at(np.clip(here.place + newton_step(here), *bounds))
-        if there.slope(bounds) > NEWTON_GAIN * here.slope(bounds):
+    while here.gradient_norm(bounds) > tol and n_iter < max_iter:
+        there = at(np.clip(here.position + newton_step(here), *bounds))
+        if there.gradient_norm(bounds) > NEWTON_GAIN * here.gradient_norm(bounds):
             here, steps = _minimise(at, here, bounds, tol, max_iter - n_iter)
             return here, n_iter + steps
         here, n_iter = there, n_iter + 1
@@ -217,20 +218,20 @@ def _minimise(
 
     last = start
 
-    def visit(place: Vector) -> tuple[float, Vector]:
+    def visit(position: Vector) -> tuple[float, Vector]:
         nonlocal last
-        if not np.array_equal(place, last.place):
-            last = at(place.copy())
+        if not np.array_equal(position, last.position):
+            last = at(position.copy())
         return last.loss, last.gradient
 
     options = {"gtol": tol, "ftol": 0, "maxiter": max_iter, "maxfun": np.inf, "maxcor": MEMORY}
     best = minimize(
-        visit, start.place, jac=True, method="L-BFGS-B", bounds=[bounds] * len(start.place), options=options
+        visit, start.position, jac=True, method="L-BFGS-B", bounds=[bounds] * len(start.position), options=options
     )
     visit(best.x)
     return last, best.nit
 
 
-def _ended(point: _Point, n_iter: int, bounds: Bounds, limits: Limits) -> Extraction:
+def _extraction_at(point: _Point, n_iter: int, bounds: Bounds, limits: Limits) -> Extraction:
     enough = limits.tol if n_iter >= limits.max_iter else max(limits.tol, ROUNDING_GRADIENT)
-    return Extraction(point.loadings, point.place, max(n_iter, 1), point.slope(bounds) <= enough)
+    return Extraction(point.loadings, point.position, max(n_iter, 1), point.gradient_norm(bounds) <= enough)

@@ -122,7 +122,7 @@ def _bivariate_normal(h: Array, k: Array, rho: Array) -> tuple[Array, Array]:
     from scipy.special import ndtr, owens_t
 
     h, k = (np.where(each == 0, LEAST_PROBABILITY, each) for each in (h, k))  # The formula divides by both.
-    spread = np.sqrt(1 - rho**2)
-    corners = owens_t(h, (k - rho * h) / (h * spread)) + owens_t(k, (h - rho * k) / (k * spread))
+    residual_std = np.sqrt(1 - rho**2)
+    corners = owens_t(h, (k - rho * h) / (h * residual_std)) + owens_t(k, (h - rho * k) / (k * residual_std))
     cdf = (ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - corners
-    return cdf, np.exp((2 * rho * h * k - h**2 - k**2) / (2 * spread**2)) / (2 * np.pi * spread)
+    return cdf, np.exp((2 * rho * h * k - h**2 - k**2) / (2 * residual_std**2)) / (2 * np.pi * residual_std)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from isotrope.methods.factors.analysis import FactorMethod, FactorResult
 
 
-def doubts(
+def warning_notes(
     options: FactorMethod, observed: Observed, extraction: Extraction, rotated: Rotated, heywood: Array
 ) -> list[str]:
     """Return what a reader should be warned of."""

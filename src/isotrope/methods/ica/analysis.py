@@ -12,14 +12,7 @@ import numpy as np
 
 from isotrope.compute.threads import cached_job, quiet_blas
 from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType, Matrix, Vector
-from isotrope.core.errors import (
-    InputError,
-    IsotropeWarning,
-    check_amount,
-    is_number,
-    option,
-    whole_number,
-)
+from isotrope.core.errors import InputError, IsotropeWarning, check_amount, is_number, option, whole_number
 from isotrope.core.moments import Centre
 from isotrope.core.options import check_declared, declare, declare_ddof, declare_seed
 from isotrope.core.projection import SCORING_OFFSET, Affine, Projection, split_mean
@@ -97,15 +90,15 @@ class ICAMethod(ICAOptions):
             return self._separate(source, spectrum, notes)
 
     def _separate(self, source: Source, spectrum: Spectrum, notes: list[str]) -> ICAResult:
-        standardization, real = spectrum.standardization, ~spectrum.null
-        stds, axes = spectrum.values[real] / np.sqrt(standardization.centre.count), spectrum.axes[real]
-        stretch = np.sqrt(standardization.centre.count / standardization.dof)
+        standardization, centre, real = spectrum.standardization, spectrum.standardization.centre, ~spectrum.null
+        stds, axes = spectrum.values[real] / np.sqrt(centre.count), spectrum.axes[real]
+        stretch = np.sqrt(centre.count / standardization.dof)
         exclude = None if self.exclude is None else _checked_components(self.exclude, len(axes))
 
-        density, dtype = self._arithmetic(standardization.centre.rows * len(axes))
-        white = whitened(source, standardization.map_in(axes.T / stds), standardization.centre.rows, dtype)
-        rows = WhiteRows(white, standardization.centre.count, density)
-        descent = self._unmix(rows, standardization.centre.rows)
+        density, dtype = self._arithmetic(centre.rows * len(axes))
+        white = whitened(source, standardization.map_in(axes.T / stds), centre.rows, dtype)
+        rows = WhiteRows(white, centre.count, density)
+        descent = self._unmix(rows, centre.rows)
         unmixing = descent.unmixing / np.linalg.norm(descent.unmixing, axis=1, keepdims=True)
         skewness, kurtosis = rows.shapes(unmixing)
         gaussian = looks_gaussian(rows, unmixing, skewness, kurtosis)
@@ -113,11 +106,7 @@ class ICAMethod(ICAOptions):
         units = 1.0 if standardization.scale is None else standardization.scale
         components = unmixing / stds @ axes / units / stretch
         mixing = (np.linalg.inv(unmixing).T * stds @ axes * units * stretch).T
-        shares = (
-            np.sum((mixing / stretch) ** 2, axis=0)
-            * standardization.centre.count
-            / standardization.sum_of_squares.sum()
-        )
+        shares = np.sum(mixing**2, axis=0) * standardization.dof / standardization.sum_of_squares.sum()
         order = np.lexsort((-kurtosis, -shares.round(_TIE_DECIMALS)))
         signs = axis_signs(mixing.T[order], FLOAT32)
         notes += warning_notes(self, descent, gaussian[order])
@@ -125,7 +114,7 @@ class ICAMethod(ICAOptions):
             warnings.warn(note, IsotropeWarning, stacklevel=2)
         return ICAResult(
             options=replace(self, exclude=exclude),
-            centre=standardization.centre,
+            centre=centre,
             sum_of_squares=standardization.sum_of_squares,
             components=components[order] * signs[:, None],
             mixing=mixing[:, order] * signs,
@@ -275,18 +264,8 @@ class ICAResult:
         return [f"IC{index}" for index in range(len(self.shares))]
 
     def figures(self) -> dict[str, Any]:
-        shown = (
-            "components",
-            "mixing",
-            "skewness",
-            "kurtosis",
-            "rank",
-            "converged",
-            "gradient_norm",
-            "n_iter",
-            "notes",
-        )
-        return {name: getattr(self, name) for name in shown} | {
+        sources = ("components", "mixing", "skewness", "kurtosis", "rank")
+        return {name: getattr(self, name) for name in (*sources, "converged", "gradient_norm", "n_iter", "notes")} | {
             "n_components": len(self.shares),
             "explained_variance_ratio": self.shares,
             "looks_gaussian": self.gaussian_looking,

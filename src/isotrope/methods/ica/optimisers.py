@@ -25,8 +25,7 @@ OVERSHOOT = 0.2
 MOST_TRIALS = 10
 # Outliers put kinks in the loss that no Hessian sees. After a step cut to this share, a plain gradient step follows.
 MISLEADING = 0.03
-# A Gaussian component is neither super- nor sub-Gaussian, so its sign would flip for ever. It is frozen after this
-# many.
+# A Gaussian component's sign would flip for ever, so a sign is frozen after this many changes.
 MOST_SIGN_CHANGES = 10
 
 

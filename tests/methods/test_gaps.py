@@ -199,6 +199,12 @@ def test_a_constant_column_with_gaps_stays_constant(policy, height, cloud):
     assert_array_equal(iso.cov(rows, missing=policy)[-1], 0)
 
 
+@pytest.mark.parametrize("rule", ["cv", "mle"])
+def test_a_rule_that_filled_cells_mislead_says_so(rule):
+    with pytest.warns(iso.IsotropeWarning, match="31% of the cells were filled"):
+        iso.PCA(rule, missing="em").fit(holed(rank_three(200, 30, 0.5), 0.3))
+
+
 def test_what_cannot_be_filled_is_refused(cloud):
     with pytest.raises(iso.InputError, match="No row has a value"):
         iso.PCA(missing="mean").fit(cloud * np.nan)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 
 from isotrope.compute.threads import cached_job, job
 from isotrope.core.arrays import FLOAT64
-from isotrope.core.errors import InputError, option
+from isotrope.core.errors import InputError, IsotropeWarning, option
 from isotrope.core.moments import Centre
 from isotrope.core.projection import Projection
 from isotrope.core.record import Fields, SavedFields, chosen_options
@@ -21,6 +22,9 @@ from isotrope.methods.imputation import note_on_empty, on_complete_rows, without
 from isotrope.methods.missing import MissingValues
 from isotrope.passes.products import apply
 from isotrope.sources.source import RowFunction, Source
+
+# With no more than this share of the cells filled, the rules that choose a count are trusted.
+_HARMLESS_FILLED_SHARE = 0.02
 
 
 class Result(Protocol):
@@ -72,6 +76,8 @@ class Model(Generic[FittedResult]):
     def fit(cls, method: Method[FittedResult], source: Source, missing: str = "error") -> Model[FittedResult]:
         result, missing_values = on_complete_rows(method.fit, source, missing, getattr(method, "takes_pairwise", False))
         schema = replace(source.schema, empty=missing_values.empty) if missing_values.empty else source.schema
+        if (rule := getattr(method, "rule", None)) in ("cv", "mle"):
+            _warn_of_filled_cells(rule, missing_values.cells / result.centre.rows / schema.dimensions)
         return cls(schema, missing_values.counted(source.n_rows, result.centre.rows), result, source.announce())
 
     def to_fields(self) -> Fields:
@@ -186,6 +192,16 @@ class Batches:
     @cached_job
     def model(self) -> Model[Any]:
         return Model(self.schema, self.missing_values, self.method.solve(self.stats, self.schema), self.notes)
+
+
+def _warn_of_filled_cells(rule: str, share: float) -> None:
+    if share > _HARMLESS_FILLED_SHARE:
+        warnings.warn(
+            f"{share:.0%} of the cells were filled, and {option('n_components', rule)} takes them for data, so it may "
+            f"keep too many components. Compare with {option('n_components', 'parallel')}.",
+            IsotropeWarning,
+            stacklevel=2,
+        )
 
 
 def _check_policy(missing: str) -> None:

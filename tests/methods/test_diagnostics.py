@@ -87,3 +87,16 @@ def test_beside_a_constant_column_only_a_row_that_changes_it_leaves_the_span(clo
 def test_a_negligible_direction_flags_no_row(cloud):
     rows = np.column_stack([cloud, 1e-9 * np.sin(np.arange(len(cloud)))]).astype("float32")
     assert not iso.PCA().fit(rows).outliers(rows).by_q.any()
+
+
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("offset", [0, 10, 1e6])
+@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+def test_q_keeps_its_digits_as_rows_near_the_components(solver, offset, scale, any_size):
+    rng = np.random.default_rng(0)
+    signal, noise = rng.standard_normal((9000, 4)) @ rng.standard_normal((4, 100)), rng.standard_normal((9000, 100))
+    fitted = iso.PCA(4, scale=scale, solver=solver).fit((signal + 1e-3 * noise + offset).astype(np.float32))
+    axes, units = fitted.components_.astype(np.longdouble), fitted.scale_ if scale else 1
+    rows = fitted.mean_ + (signal @ axes.T @ axes + np.logspace(1, -4, 9000)[:, None] * noise).astype(float) * units
+    deviations = (rows - fitted.mean_) / units
+    assert_allclose(fitted.q(rows), ((deviations - deviations @ axes.T @ axes) ** 2).sum(axis=1), rtol=1e-6)

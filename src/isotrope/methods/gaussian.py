@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from isotrope.core.arrays import FLOAT32, Matrix, Vector, column_squares
 from isotrope.core.resources import require_room
 from isotrope.core.spectrum import complete_basis
 from isotrope.core.standardization import TOLERANCES, Standardization
-from isotrope.passes.residuals import project
+from isotrope.passes.residuals import project, squared_distances
 from isotrope.sources.block import Block
 
 # A row has left the data's span once it is this many times further off than rounding could take it.
@@ -69,11 +69,12 @@ class Gaussian:
     def _distances(self, block: Block, with_q: bool = True) -> Iterator[tuple[slice, Vector, Vector]]:
         """Yield Hotelling's T2 along the axes, and the squared distance Q from their span."""
         inverse = block.send(1 / self.variances)
-        for rows, scores, residuals in project(
-            self.standardization, self.axes, block, with_q and len(self.axes) < block.width
-        ):
+        measure = (
+            squared_distances if with_q and len(self.axes) < block.width else partial(project, with_residuals=False)
+        )
+        for rows, scores, q in measure(self.standardization, self.axes, block):
             t2 = block.fetch((scores * scores) @ inverse)
-            q = np.zeros_like(t2) if residuals is None else block.column_squares(residuals.T)
+            q = np.zeros_like(t2) if q is None else q
             if not np.isfinite(t2 + q).all():
                 block.refuse()
             yield rows, t2, q

@@ -256,8 +256,8 @@ class Planner:
         Floats become integers only where the job ``rounds`` them.
         """
         in_float64 = dtype.kind == "f" and not rounds
-        # At best, the kernel saves about half of BLAS's product.
-        saving = length * order**2 / 4 * (2 if dtype.itemsize == 8 else 1)
+        # The kernel saves the calls that centre each tile or, at best, about half of BLAS's product.
+        saving = length * order * max(_SCATTER_SAVING, order / 4 * (2 if dtype.itemsize == 8 else 1))
         if (
             dtype.kind not in "fiub"
             or dtype.itemsize > 8

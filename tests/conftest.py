@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from isotrope.sources.source import Source
 from tests.oracles import DATA, EXAMPLES, make_cloud
-from tests.stores import AS_FOR_LARGE_DATA
+from tests.planners import AS_FOR_LARGE_DATA
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

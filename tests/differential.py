@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 import isotrope as iso
 from isotrope.sources.source import Source
 from tests.oracles import assert_contract, centred
-from tests.stores import ALWAYS_PACKING
+from tests.planners import ALWAYS_PACKING
 
 FAMILIES = {}
 DTYPES = ["float64"] * 4 + ["float32"] * 5 + ["float16", "bool", "uint8", "int8", "int16", "int64"]

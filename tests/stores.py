@@ -2,7 +2,6 @@
 
 import io
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import dask.array
@@ -15,12 +14,8 @@ import pyarrow as pa
 import scipy.sparse
 import torch
 
-from isotrope.compute.plan import Planner
-from isotrope.compute.processor import host
 from isotrope.inputs import source_of
 
-AS_FOR_LARGE_DATA = Planner(loading=-np.inf, thread_work=1, small_job=0, few_cells=0)
-ALWAYS_PACKING = replace(AS_FOR_LARGE_DATA, processor=host()._replace(int16_cost=0.1))
 _FOLDER = tempfile.TemporaryDirectory()
 
 

@@ -17,7 +17,7 @@ from isotrope.compute.kernels.packed import PackedProducts
 from isotrope.compute.processor import Processor, host
 from isotrope.sources.source import Source
 from tests.oracles import assert_contract, assert_same_axes, centred, exact_svd, with_spreads
-from tests.stores import ALWAYS_PACKING
+from tests.planners import ALWAYS_PACKING
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from isotrope.passes.moments import block_moments
 from tests.devices.conftest import needs_cuda
 from tests.devices.structured import STRUCTURED, mixed
 from tests.oracles import assert_contract, assert_same_axes, centred, exact_svd, with_spreads
+from tests.torch_settings import DEVICES
 
 
 def make(name, n, d, dtype="float32"):
@@ -136,6 +137,42 @@ def test_shrinkage_deals_the_same_folds_as_the_host(n, d, put, small_pieces):
     rows = make("ordinary", n, d)
     found, expected = (iso.Whitening(shrinkage="auto").fit(x).variances_ for x in (put(rows), rows))
     assert_allclose(found, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("place", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_tensors_come_back_as_tensors_whatever_the_matmul_setting(dtype, place, cloud):
+    rows = torch.tensor(cloud + 10, dtype=dtype, device=place, requires_grad=True)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        fitted = iso.PCA(3, device=place).fit(rows)
+        scores = fitted.transform(rows)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert (scores.device.type, scores.dtype) == (place, torch.float32)
+    assert_contract(fitted.singular_values_, exact_svd(rows.detach().double().cpu().numpy())[0], "float64")
+    assert fitted.inverse_transform(scores).device.type == iso.cov(rows).device.type == place
+
+
+@pytest.mark.parametrize("view", [lambda rows: rows, lambda rows: rows.T.contiguous().T, lambda rows: rows[::2, 1::3]])
+def test_bfloat16_on_the_host_is_read_exactly(view, any_size):
+    given = view(torch.tensor(make("ordinary", 3000, 200) - 0.1).bfloat16())
+    rows, fitted = given.float().numpy(), iso.PCA(5).fit(given)
+    assert_contract(fitted.singular_values_, exact_svd(rows)[0], rows.dtype)
+    scores = fitted.transform(given)
+    assert alike(scores, given)
+    assert_allclose(scores, centred(rows) @ fitted.components_.T, atol=1e-5)
+
+
+@needs_cuda
+def test_host_rows_stream_through_a_gpu(cloud, tmp_path):
+    np.save(path := tmp_path / "rows.npy", cloud)
+    assert_allclose(iso.PCA(3, device="cuda").fit_transform(path), iso.PCA(3).fit_transform(cloud), atol=1e-9)
+
+
+def test_cupy_arrays_come_back_as_cupy_arrays(cloud):
+    cupy = pytest.importorskip("cupy", reason="CuPy needs a GPU")
+    assert_allclose(iso.PCA(3).fit_transform(cupy.asarray(cloud)).get(), iso.PCA(3).fit_transform(cloud), atol=1e-9)
 
 
 def laplace_mixture(n, k):

@@ -13,8 +13,6 @@ from tests.memory import memory_under
 from tests.oracles import assert_contract, centred, exact_svd
 from tests.stores import ROUTES, STORES, as_array, saved
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
-
 
 @pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (-np.inf, "-inf")])
 @pytest.mark.parametrize(("store", "solver"), ROUTES)
@@ -136,31 +134,6 @@ def test_an_iterator_may_reuse_its_buffer(cloud):
     assert_allclose(iso.cov(blocks()), np.cov(cloud.T))
     with pytest.raises(iso.InputError, match="only once"):
         iso.PCA().fit_transform(blocks())
-
-
-@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_tensors_come_back_as_tensors_whatever_the_matmul_setting(dtype, place, cloud):
-    rows = torch.tensor(cloud + 10, dtype=dtype, device=place, requires_grad=True)
-    torch.set_float32_matmul_precision("medium")
-    try:
-        fitted = iso.PCA(3, device=place).fit(rows)
-        scores = fitted.transform(rows)
-    finally:
-        torch.set_float32_matmul_precision("highest")
-    assert (scores.device.type, scores.dtype) == (place, torch.float32)
-    assert_contract(fitted.singular_values_, exact_svd(rows.detach().double().cpu().numpy())[0], "float64")
-    assert fitted.inverse_transform(scores).device.type == iso.cov(rows).device.type == place
-
-
-@needs_gpu
-def test_host_rows_stream_through_a_gpu(cloud):
-    assert_allclose(iso.PCA(3, device="cuda").fit_transform(saved(cloud)), iso.PCA(3).fit_transform(cloud), atol=1e-9)
-
-
-def test_cupy_arrays_come_back_as_cupy_arrays(cloud):
-    cupy = pytest.importorskip("cupy", reason="CuPy needs a GPU")
-    assert_allclose(iso.PCA(3).fit_transform(cupy.asarray(cloud)).get(), iso.PCA(3).fit_transform(cloud), atol=1e-9)
 
 
 def test_a_device_that_is_not_there_is_named(cloud):

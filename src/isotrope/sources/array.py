@@ -66,8 +66,8 @@ class Masked:
         return Masked(self.array[index], self.dtype)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        values = held_as(np.ma.getdata(self.array), self.dtype)
-        return np.where(np.ma.getmaskarray(self.array), np.nan, values).astype(self.dtype, copy=False)
+        values, mask = held_as(np.ma.getdata(self.array), self.dtype), np.ma.getmask(self.array)
+        return (values if mask is np.ma.nomask else np.where(mask, np.nan, values)).astype(self.dtype, copy=False)
 
 
 @dataclass(frozen=True, eq=False)

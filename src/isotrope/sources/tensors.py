@@ -16,7 +16,7 @@ import numpy as np
 
 from isotrope.compute.device import Device, is_tensor, library, to_host
 from isotrope.compute.plan import Split, Storage, compiles
-from isotrope.core.arrays import FLOAT64, Array, DType
+from isotrope.core.arrays import FLOAT32, FLOAT64, Array, DType
 from isotrope.core.schema import Schema
 from isotrope.sources.array import check_shape, real_array, schema_of
 from isotrope.sources.block import Block, Tile
@@ -178,6 +178,24 @@ def _sparse_rows(tensor: Any) -> SparseRows:
     return sparse_rows(coo_array((values, tuple(to_host(entries.indices()))), tuple(tensor.shape)))
 
 
+@dataclass(frozen=True, eq=False)
+class _Bfloat16Rows:
+    """A tensor's bfloat16 in the host's memory, which reads as float32: each number is the upper half of one."""
+
+    bits: Array
+    dtype: ClassVar[DType] = FLOAT32
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.bits.shape
+
+    def __getitem__(self, index: Any) -> _Bfloat16Rows:
+        return _Bfloat16Rows(self.bits[index])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.left_shift(self.bits, 16, dtype=np.int32).view(FLOAT32)
+
+
 class Tensors(InMemory):
     """A tensor, whose results come back as tensors in the same place."""
 
@@ -186,19 +204,19 @@ class Tensors(InMemory):
         tensor = tensor.detach() if hasattr(tensor, "detach") else tensor
         self.home = Device.of(tensor)
         if "sparse" in str(getattr(tensor, "layout", "")):
-            rows = _sparse_rows(tensor)
-            super().__init__(SparseBlock.of(rows), schema_of(rows))
+            entries = _sparse_rows(tensor)
+            super().__init__(SparseBlock.of(entries), schema_of(entries))
             return
         schema = Schema.of(tensor.shape[1], real_array(to_host(tensor[:0])).dtype)
-        block = Block.of(tensor)
-        if "bfloat16" in str(tensor.dtype):
+        if bfloat16 := "bfloat16" in str(tensor.dtype):
             schema = replace(schema, roundoff=2.0**-8)
-        elif device is None and self.home.is_cpu:
+        if device is None and self.home.is_cpu:
             # NumPy sees the same memory, and its route is the quicker one on a CPU.
-            super().__init__(replace(block, values=to_host(tensor)), schema)
+            rows = _Bfloat16Rows(to_host(tensor.view(self.home.xp.int16))) if bfloat16 else to_host(tensor)
+            super().__init__(Block.of(rows), schema)
             return
         self.device = device or self.home
-        super().__init__(on_device(block, self.device), schema)
+        super().__init__(on_device(Block.of(tensor), self.device), schema)
 
     def map(self, *arguments: Any) -> Any:
         return self.like(super().map(*arguments))

@@ -57,6 +57,13 @@ def test_codes_that_are_all_the_same_find_neighbours_by_chance():
     assert iso.recall(None, np.abs(DOCUMENTS), QUERIES, bits=1) == pytest.approx(10 / len(DOCUMENTS))
 
 
+def test_documents_that_tie_for_the_last_places_make_up_for_no_better_ones():
+    # Five documents match, and the 95 others tie. The fit tells none of those five apart, so finds a tenth of them.
+    documents = np.eye(100)
+    blind = iso.PCA(1, center=False).fit(documents[[99, 99]])
+    assert iso.recall(blind, documents, documents[:5].sum(axis=0, keepdims=True)) == pytest.approx((5 + 0.5) / 10)
+
+
 def test_recall_takes_any_container(tmp_path):
     np.save(tmp_path / "documents.npy", DOCUMENTS)
     expected = pytest.approx(iso.recall(PCA, DOCUMENTS, QUERIES))

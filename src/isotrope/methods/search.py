@@ -48,13 +48,15 @@ class Search:
             batch = slice(start, start + step)
             margins = self.margins(batch, neighbors)
             above, tied = margins > 0, margins == 0
-            if isinstance(wanted, Search):
-                right = wanted.margins(batch, neighbors) >= 0
-            else:
-                right = wanted[batch, None] == np.arange(len(self.documents))
             # Tied documents share the places that are left, so their order in storage does not matter.
-            chance = (neighbors - above.sum(axis=1)) / tied.sum(axis=1)
-            hits += (above & right).sum() + chance @ (tied & right).sum(axis=1)
+            found = above + tied * ((neighbors - above.sum(axis=1)) / tied.sum(axis=1))[:, None]
+            if isinstance(wanted, Search):
+                margins = wanted.margins(batch, neighbors)
+                above, tied = margins > 0, margins == 0
+                # Any of those that tie for the wanted search's last places will do, but only for so many places.
+                hits += found[above].sum() + np.minimum(np.vecdot(found, tied), neighbors - above.sum(axis=1)).sum()
+            else:
+                hits += found[np.arange(len(found)), wanted[batch]].sum()
         return float(hits / len(self.queries) / (neighbors if isinstance(wanted, Search) else 1))
 
 

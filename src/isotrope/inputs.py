@@ -38,7 +38,7 @@ def source_of(x: Any, weights: Any = None, device: Any = None, feature_axis: int
     if place:
         source.device, source.carry = place, partial(on_device, device=place)
     if weights is not None:
-        source.weights = _checked_weights(weights, source)
+        source.weights = _checked_weights(_in_row_order(weights, x, source), source)
     source.announce()
     return source
 
@@ -195,6 +195,7 @@ def _opened(x: Any, device: Device | None, feature_axis: int | str | None, lazil
             else:
                 source = _in_memory(values.compute() if is_dask(values) else values, device)
     source.schema = replace(source.schema, names=names) if names else source.schema
+    source.schema = replace(source.schema, coordinate=axes.coordinate) if axes else source.schema
     source.axes, source.set_aside = axes, notes
     return source
 
@@ -211,6 +212,15 @@ def _in_memory(x: Any, device: Device | None = None) -> InMemory:
 
             return InMemory.of(*open_table(x))
     return InMemory.of(readable(x))
+
+
+def _in_row_order(weights: Any, x: Any, source: Source) -> Any:
+    """Join a pandas Series by its index, if that holds just the rows' own."""
+    index = row_index(x) if source.axes is None or source.axes.feature_axis == 1 else None
+    if index is None or not _is_a(weights, "pandas", "Series") or len(weights) != len(index):
+        return weights
+    joins = weights.index.is_unique and index.is_unique and index.isin(weights.index).all()
+    return weights.reindex(index) if joins else weights
 
 
 def _checked_weights(weights: Any, source: Source) -> Vector:

@@ -203,6 +203,30 @@ def test_xarray_keeps_its_coordinates():
         fitted.transform(field[::-1])
 
 
+@pytest.mark.parametrize("kind", ["fractions", "dates", "stacked"])
+def test_any_coordinate_of_the_variables_has_to_match(kind, tmp_path):
+    def labelled(dtype):
+        if kind == "stacked":
+            grid = {"lat": np.array([0.1, 0.2], dtype), "lon": [0, 5, 10]}
+            return xarray.DataArray(ROWS.reshape(-1, 2, 3), grid, ("row", "lat", "lon")).stack(at=["lat", "lon"])
+        points = np.linspace(0.1, 0.7, 6).astype(dtype) if kind == "fractions" else pd.date_range("2020", periods=6)
+        return xarray.DataArray(ROWS, {"at": points}, ("row", "at"))
+
+    iso.save(iso.PCA(2).fit(labelled("f8")), tmp_path / "model.npz")
+    fitted = iso.load(tmp_path / "model.npz")
+    assert_allclose(fitted.transform(labelled("f4")), iso.PCA(2).fit_transform(ROWS), atol=1e-9)
+    for use in (fitted.transform, fitted.partial_fit):
+        with pytest.raises(iso.InputError, match="coordinate runs from"):
+            use(labelled("f8")[:, [0, 2, 1, 3, 4, 5]])
+
+
+def test_a_series_of_weights_is_joined_by_its_index():
+    table, weights = pd.DataFrame(ROWS), pd.Series(np.arange(len(ROWS)))
+    expected = np.average(ROWS, axis=0, weights=weights)
+    assert_allclose(iso.PCA().fit(table.sample(frac=1, random_state=0), sample_weight=weights).mean_, expected)
+    assert_allclose(iso.PCA().fit(table.set_axis(table.index + 1), sample_weight=weights).mean_, expected)
+
+
 def loader(rows, **options):
     return DataLoader(TensorDataset(torch.tensor(rows), torch.arange(len(rows))), 32, **options)
 

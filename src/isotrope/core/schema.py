@@ -78,6 +78,8 @@ class Schema:
         Where a file has the columns, counted from 1 as its reading options count them.
     empty : tuple of int
         The columns that had no value in any row of a fit. They are held at zero, and do not count as dimensions.
+    coordinate : str or None
+        The ends and a checksum of an xarray coordinate that cannot serve as names: fractions, dates or tuples.
     """
 
     width: int
@@ -89,6 +91,7 @@ class Schema:
     sample_rate: int | None = None
     positions: Sequence[int] | None = None
     empty: tuple[int, ...] = ()
+    coordinate: str | None = None
 
     @classmethod
     def of(cls, width: int, stored: DType, names: tuple[Name, ...] | None = None) -> Schema:
@@ -103,6 +106,7 @@ class Schema:
             "image_shape": self.image_shape,
             "full_scale": self.full_scale,
             "sample_rate": self.sample_rate,
+            "feature_coordinate": self.coordinate,
         }
 
     @classmethod
@@ -117,7 +121,8 @@ class Schema:
         full_scale, rate = record.value("full_scale", float, None), record.value("sample_rate", int, None)
         record.require(full_scale is None or 0 < full_scale < math.inf, "full_scale")
         record.require(rate is None or 0 < rate < 2**31, "sample_rate")
-        return cls(width, dtype, record.number_or_vector("roundoff"), names, image, full_scale, rate)
+        roundoff, coordinate = record.number_or_vector("roundoff"), record.value("feature_coordinate", str, None)
+        return cls(width, dtype, roundoff, names, image, full_scale, rate, coordinate=coordinate)
 
     @property
     def holds_images(self) -> bool:
@@ -157,12 +162,18 @@ class Schema:
                 )
         if other.width != self.width:
             raise InputError(f"X has {other.width} features, but {owner} is expecting {self.width} features as input.")
+        if self.coordinate and other.coordinate and self.coordinate != other.coordinate:
+            raise InputError(
+                f"The variables' coordinate runs from {other.coordinate}, but {owner} was fitted on {self.coordinate}. "
+                "Reorder it with reindex_like or, to match the variables by position, remove it with drop_vars."
+            )
 
     def join(self, other: Schema, owner: str, count: float, other_count: float) -> Schema:
         """Return the schema of these rows and the other's together. A side with no rows does not affect the dtype."""
         self.check(other, owner)
-        names = self.names or other.names
+        names, coordinate = self.names or other.names, self.coordinate or other.coordinate
         if not (count and other_count):
-            return replace(other if other_count else self, names=names)
+            return replace(other if other_count else self, names=names, coordinate=coordinate)
         dtype = self.dtype if self.dtype == other.dtype else FLOAT64
-        return replace(self, dtype=dtype, roundoff=np.maximum(self.roundoff, other.roundoff), names=names)
+        roundoff = np.maximum(self.roundoff, other.roundoff)
+        return replace(self, dtype=dtype, roundoff=roundoff, names=names, coordinate=coordinate)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -51,6 +52,15 @@ class Axes:
         names = tuple(coordinate.tolist()) if coordinate.dtype.kind not in "mM" else (None,)
         return names if all(type(name) in (str, int) for name in names) else None
 
+    @property
+    def coordinate(self) -> str | None:
+        """Describe a coordinate of the variables that gives no `names`, well enough to tell it from another."""
+        index = None if self.labelled is None else self.labelled.indexes.get(self.labelled.dims[self.feature_axis])
+        if index is None or not len(index) or self.names:
+            return None
+        texts = list(map(_spelt, index))
+        return f"{texts[0]} to {texts[-1]} (checksum {zlib.crc32(repr(texts).encode()):08x})"
+
     def rows_of(self, array: Any) -> Any:
         """Return the matrix of rows. It is a copy unless `is_view` says otherwise."""
         if len(self.shape) == 2:
@@ -87,6 +97,13 @@ class Axes:
         dim = self.labelled.dims[self.feature_axis]
         along = [name for name, coordinate in self.labelled.coords.items() if dim in coordinate.dims]
         return self.labelled.drop_vars(along).isel({dim: 0})
+
+
+def _spelt(value: Any) -> str:
+    """Spell a point of a coordinate, in the same way whether it was stored in float32 or float64."""
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_spelt, value))})"
+    return str(np.float32(value) + 0) if isinstance(value, float | np.floating) else str(value)
 
 
 def _moved(array: Any, axis: int, to: int) -> Any:

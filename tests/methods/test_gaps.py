@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import chi2
 
 import isotrope as iso
 from tests.memory import memory_under
@@ -214,3 +215,48 @@ def test_what_cannot_be_filled_is_refused(cloud):
     for policy in ("drop", "mean", "em"):
         with pytest.raises(iso.InputError, match="row 4, column 2 is inf"):
             iso.PCA(missing=policy).fit(cloud)
+
+
+@pytest.mark.parametrize("policy", ["mean", "em"])
+@pytest.mark.parametrize(("n", "d", "share"), [(1000, 10, 0.3), (300, 40, 0.02), (300, 40, 0.3), (50, 200, 0.1)])
+def test_q_flags_about_alpha_of_new_rows_with_gaps_or_without(n, d, share, policy):
+    flagged = []
+    for seed in range(5):
+        truth = with_spreads(n + 600, d, np.r_[np.sqrt(d) * np.array([1.2, 1, 0.8]), np.full(d - 3, 0.3)], seed)
+        rows = holed(truth, share)
+        fitted = iso.PCA(3, missing=policy).fit(rows[:n])
+        flagged.append([fitted.outliers(new[n:], 0.02).by_q.mean() for new in (truth, rows)])
+    assert 0.02 / 3 < np.mean(flagged, axis=0).min() <= np.mean(flagged, axis=0).max() < 0.02 * 3
+
+
+@pytest.mark.parametrize("policy", ["mean", "em"])
+@pytest.mark.parametrize("store", REREADABLE)
+def test_q_is_measured_on_the_observed_cells(store, policy, tmp_path):
+    rows = holed(rank_three(200, 12, 0.3))
+    fitted = iso.PCA(3, missing=policy).fit(REREADABLE[store](rows))
+    expected = []
+    for row in rows - fitted.mean_:
+        seen = ~np.isnan(row)
+        squares = np.linalg.lstsq(fitted.components_.T[seen], row[seen])[1][0]
+        expected.append(squares * chi2.isf(0.01, 12 - 3) / chi2.isf(0.01, seen.sum() - 3))
+    found, parts = fitted.outliers(REREADABLE[store](rows)), fitted.contributions(REREADABLE[store](rows)).q
+    assert_allclose(found.q, expected)
+    assert_allclose(parts.sum(axis=1), expected)
+    assert not parts[np.isnan(rows)].any()
+    assert found.q_limit == pytest.approx(iso.PCA(3, missing=policy).fit(rows).outliers(rows).q_limit)
+    iso.save(fitted, tmp_path / "model.npz")
+    assert iso.load(tmp_path / "model.npz").outliers(rows).q_limit == found.q_limit
+
+
+def test_a_gap_does_not_take_a_row_off_an_exact_subspace():
+    rows = rank_three(100, 12, 0)
+    assert not iso.PCA(3, missing="mean").fit(rows).outliers(holed(rows, 0.3)).by_q.any()
+
+
+def test_the_rows_that_a_robust_fit_sets_aside_do_not_widen_the_limit():
+    rows = rank_three(400, 20, 0.3)
+    rows[:80] += np.random.default_rng(1).normal(0, 3, (80, 20))
+    rows = holed(rows, 0.02)
+    flagged = iso.PCA(3, robust=True, missing="em").fit(rows).outliers(rows, training=True).by_q
+    assert flagged[:80].all()
+    assert flagged[80:].mean() < 0.05

@@ -19,6 +19,17 @@ POLICIES = ("error", "drop", "mean", "em")
 PAIRWISE = "pairwise"
 
 
+class _FilledValues(np.ndarray):
+    """Rows that remember which of their cells were ``filled``. Their slices and copies do not."""
+
+    filled: Array
+
+
+def filled_cells(block: Block) -> Array | None:
+    """Return the mask of the cells that `MissingValues.guard` filled, if it filled any."""
+    return getattr(block.values, "filled", None)
+
+
 @dataclass(frozen=True, eq=False)
 class MissingValues:
     """A policy for empty cells, with what it learnt and counted during a fit.
@@ -111,7 +122,7 @@ class MissingValues:
         if self.factors is None:
             condition(deviations, empty, self.precision)
         else:
-            _condition_low_rank(deviations, empty, self.precision, self.factors)
+            condition_low_rank(deviations, empty, self.precision, self.factors)
         return np.where(empty, self.mean + deviations, values)
 
     def guard(self, function: RowFunction) -> RowFunction:
@@ -120,16 +131,23 @@ class MissingValues:
 
     def _guarded(self, function: RowFunction, block: Block, out: Any) -> None:
         for rows, part in block.sub_blocks(on_device=self.policy == "drop"):
-            if self.policy != "drop":
-                function(self.impute(part), out[rows])
-                continue
             part = self.zeroed(part)
+            if self.policy != "drop":
+                function(self._marked(part), out[rows])
+                continue
             dropped = part.rows_with("isnan")
             kept = rows.start + np.flatnonzero(~dropped)
             results = out[kept]  # A copy, of the right type and in the right place.
             function(part.without(dropped), results)
             out[rows] = np.nan
             out[kept] = results
+
+    def _marked(self, block: Block) -> Block:
+        if not (empty := np.isnan(block.values)).any():
+            return block
+        values = self.impute(block).values.view(_FilledValues)
+        values.filled = empty
+        return block.holding(values)
 
     def counted(self, n_rows: int | None, kept: int) -> MissingValues:
         """Record how many rows were dropped, now that a pass has seen them all."""
@@ -176,7 +194,7 @@ def condition(deviations: Matrix, empty: Array, precision: Matrix, weights: Vect
     return hidden
 
 
-def _condition_low_rank(deviations: Matrix, empty: Array, diagonal: Vector, factors: Matrix) -> None:
+def condition_low_rank(deviations: Matrix, empty: Array, diagonal: Vector, factors: Matrix) -> None:
     """Do as `condition` does, for the precision ``diag(diagonal) - factors.T @ factors`` and empty cells at zero."""
     scores = deviations @ factors.T
     for row in np.flatnonzero(empty.any(axis=1)):

@@ -90,31 +90,45 @@ def _t2_limit(components: PCAResult, alpha: float, training: bool) -> float:
 
 
 def _q_limit(components: PCAResult, alpha: float, training: bool) -> float:
-    """Match a chi-square to the first three cumulants of Q, which unlike Jackson and Mudholkar's form cannot fail."""
-    from scipy.special import chdtri
+    from scipy.special import ndtri, stdtrit
 
     spectrum, n, k = components.spectrum, _sample_size(components), len(components.gaussian.variances)
     if n - components.options.center - k < 2 and k < np.count_nonzero(spectrum.standardization.sum_of_squares):
         return math.inf  # So few rows would lie on or near the components whatever their distribution.
     if not spectrum.noise_variance or not k:
         return components.gaussian.rounding
-    mean, std, skewness = _q_moments(components)[training]
-    skewness = math.copysign(max(abs(skewness), _LEAST_SKEWNESS), skewness)
-    dof = 8 / skewness**2
-    deviations = (chdtri(dof, alpha if skewness > 0 else 1 - alpha) - dof) * skewness / 4
+    if components.observed_q is not None:
+        # The cube root of Q is nearly Gaussian (Wilson and Hilferty), and Student's t allows for its estimated moments.
+        mean, std, skewness = components.observed_q[int(training)]
+        if not training and alpha < 0.5:
+            std *= math.sqrt((n + 1) / (n - 1)) * stdtrit(n - 1, alpha) / ndtri(alpha)
+        return _upper_quantile(mean, std, max(skewness, 0), alpha) ** 3
     # The mean, too, was fitted to the training rows.
     centring = 1 + components.options.center / n * (-1 if training else 1)
     squares = spectrum.residual.sum_of_squares * n / spectrum.standardization.centre.count
-    return float((mean + std * deviations) * centring * squares)
+    return _upper_quantile(*_q_moments(components)[training], alpha) * centring * squares
+
+
+def cumulants(values: Vector, weights: Vector | None = None) -> tuple[float, float, float]:
+    """Return the mean, standard deviation and skewness."""
+    mean = np.average(values, weights=weights)
+    std = np.sqrt(np.average((values - mean) ** 2, weights=weights))
+    return float(mean), float(std), float(np.average(((values - mean) / (std or 1)) ** 3, weights=weights))
+
+
+def _upper_quantile(mean: float, std: float, skewness: float, alpha: float) -> float:
+    """Match a chi-square to three cumulants, which unlike Jackson and Mudholkar's form cannot fail."""
+    from scipy.special import chdtri
+
+    skewness = math.copysign(max(abs(skewness), _LEAST_SKEWNESS), skewness)
+    dof = 8 / skewness**2
+    return float(mean + std * (chdtri(dof, alpha if skewness > 0 else 1 - alpha) - dof) * skewness / 4)
 
 
 def _q_moments(components: PCAResult) -> list[tuple[float, float, float]]:
     """Return the mean, standard deviation and skewness of Q over the residual sum of squares: new rows, then fitted."""
     if components not in _simulated:
-        _simulated[components] = [
-            (draws.mean(), draws.std(), np.mean((draws - draws.mean()) ** 3) / (draws.std() ** 3 or 1))
-            for draws in _simulate_q(components)
-        ]
+        _simulated[components] = [cumulants(draws) for draws in _simulate_q(components)]
     return _simulated[components]
 
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from isotrope.core.summary import Summary, correlation_table, variance_table
 from isotrope.core.truncation import Bounds, Truncation
 from isotrope.methods.factors.rotation import ROTATIONS, explained_variances, rotate
 from isotrope.methods.gaussian import Gaussian
+from isotrope.methods.incomplete import IncompleteGaussian, observed_q
+from isotrope.methods.missing import MissingValues
 from isotrope.methods.parallel import parallel_count, parallel_thresholds
 from isotrope.methods.robust import SCREENING_SHARE, regular_rows
 from isotrope.methods.selection import best_count, cross_validated_errors, most_likely_count
@@ -42,6 +44,8 @@ _COLLAPSED = -0.01
 _RULES = {"parallel": "parallel analysis", "cv": "cross-validation", "mle": "Minka's maximum likelihood"}
 # A summary shows the loadings of up to this many columns, on this many components.
 _COLUMNS_SHOWN, _COMPONENTS_SHOWN = 30, 6
+
+AnyGaussian = TypeVar("AnyGaussian", bound=Gaussian)
 
 
 @dataclass(eq=False)
@@ -185,7 +189,7 @@ class PCAResult:
     """A spectrum, which is never rotated, and the k x k matrix that its scores are multiplied by, if any.
 
     ``cv_errors`` is the curve that chose the count. ``n_outliers`` counts the rows that a robust fit set aside, which
-    the spectrum knows nothing of.
+    the spectrum knows nothing of. If some training cells were ``filled``, ``observed_q`` sets Q's limit.
     """
 
     options: PCAMethod
@@ -194,6 +198,8 @@ class PCAResult:
     rotation_matrix: Matrix | None = None
     cv_errors: Vector | None = None
     n_outliers: int | None = None
+    observed_q: Matrix | None = None
+    filled: bool = False
 
     kind: ClassVar[str] = "pca"
     estimator: ClassVar[str] = "PCA"
@@ -201,7 +207,7 @@ class PCAResult:
     def to_fields(self) -> Fields:
         moments = prefixed("moments_", self.stats.to_fields()) if self.stats else {}
         own = {"rotation_matrix": self.rotation_matrix, "cv_errors": self.cv_errors, "n_outliers": self.n_outliers}
-        return self.spectrum.to_fields() | moments | own
+        return self.spectrum.to_fields() | moments | own | {"observed_q": self.observed_q}
 
     @classmethod
     def from_record(cls, record: SavedFields, schema: Schema) -> PCAResult:
@@ -210,7 +216,17 @@ class PCAResult:
         rotation_matrix = record.array("rotation_matrix", "k k") if options.rotation else None
         record.require(rotation_matrix is None or np.linalg.slogdet(rotation_matrix)[0], "rotation_matrix")
         cv_errors, n_outliers = record.array("cv_errors", "*", None), record.value("n_outliers", int, None)
-        return cls(options, spectrum, stats, rotation_matrix, cv_errors, n_outliers)
+        observed = record.array("observed_q", "* *", None)
+        record.require(observed is None or observed.shape == (2, 3), "observed_q")
+        filled = record.value("n_filled_cells", int) > 0
+        return cls(options, spectrum, stats, rotation_matrix, cv_errors, n_outliers, observed, filled)
+
+    def with_observed_q(self, source: Source, missing_values: MissingValues) -> PCAResult:
+        """Measure the training rows' Q on their observed cells. The spectrum, of the filled rows, cannot tell it."""
+        if not self.spectrum.noise_variance:
+            return replace(self, filled=True)
+        gaussian, outlier_share = self._gaussian(IncompleteGaussian), (self.n_outliers or 0) / self.centre.rows
+        return replace(self, filled=True, observed_q=observed_q(gaussian, source, missing_values, outlier_share))
 
     @property
     def centre(self) -> Centre:
@@ -306,10 +322,12 @@ class PCAResult:
     @cached_job
     def gaussian(self) -> Gaussian:
         """The probabilistic model of Tipping and Bishop."""
+        # A cut fit, or an old file, has only the filled rows' spectrum to set Q's limit, so it measures filled rows.
+        return self._gaussian(Gaussian if self.filled and self.observed_q is None else IncompleteGaussian)
+
+    def _gaussian(self, kind: type[AnyGaussian]) -> AnyGaussian:
         spectrum, real = self.spectrum, ~self.spectrum.null
-        return Gaussian(
-            spectrum.standardization, spectrum.axes[real], spectrum.variances[real], spectrum.noise_variance
-        )
+        return kind(spectrum.standardization, spectrum.axes[real], spectrum.variances[real], spectrum.noise_variance)
 
     def truncate(self, truncation: Truncation) -> PCAResult:
         """Keep fewer components, without reading the rows again."""
@@ -329,7 +347,7 @@ class PCAResult:
         spectrum = self.spectrum.truncated(count)
         if count == len(self.spectrum.values):
             return self
-        return replace(self, spectrum=spectrum, rotation_matrix=self.options.rotation_matrix(spectrum))
+        return replace(self, spectrum=spectrum, rotation_matrix=self.options.rotation_matrix(spectrum), observed_q=None)
 
     def output_names(self, schema: Schema) -> list[str]:
         prefix = "RC" if self.options.rotation else "PC"

@@ -10,7 +10,7 @@ import numpy as np
 
 from isotrope.core.arrays import GOLDEN, Array, Matrix, Vector
 from isotrope.methods.gaussian import Gaussian
-from isotrope.methods.missing import MissingValues, condition_low_rank, filled_cells
+from isotrope.methods.missing import MissingValues, condition_low_rank
 from isotrope.methods.outliers import cumulants
 from isotrope.passes.residuals import project
 from isotrope.sources.block import Block
@@ -32,13 +32,13 @@ class IncompleteGaussian(Gaussian):
 
     def distances(self, block: Block, out: Any) -> None:
         super().distances(block, out)
-        if (empty := filled_cells(block)) is not None and out.shape[1] > 1:
-            block.store(out[:, 1], slice(None), self._squared_residuals(block, empty).sum(axis=1))
+        if block.filled is not None and out.shape[1] > 1:
+            block.store(out[:, 1], slice(None), self._squared_residuals(block, block.filled).sum(axis=1))
 
     def contributions(self, block: Block, out: Any) -> None:
         super().contributions(block, out)
-        if (empty := filled_cells(block)) is not None:
-            block.store(out[:, block.width :], slice(None), self._squared_residuals(block, empty))
+        if block.filled is not None:
+            block.store(out[:, block.width :], slice(None), self._squared_residuals(block, block.filled))
 
     def residual_dof(self, empty: Array) -> Vector:
         """Return how many more observed cells each row has than there are axes. Constant columns do not count."""

@@ -19,17 +19,6 @@ POLICIES = ("error", "drop", "mean", "em")
 PAIRWISE = "pairwise"
 
 
-class _FilledValues(np.ndarray):
-    """Rows that remember which of their cells were ``filled``. Their slices and copies do not."""
-
-    filled: Array
-
-
-def filled_cells(block: Block) -> Array | None:
-    """Return the mask of the cells that `MissingValues.guard` filled, if it filled any."""
-    return getattr(block.values, "filled", None)
-
-
 @dataclass(frozen=True, eq=False)
 class MissingValues:
     """A policy for empty cells, with what it learnt and counted during a fit.
@@ -111,7 +100,8 @@ class MissingValues:
         if not empty.any():
             return block
         block.check_finite(missing_allowed=True)
-        return block.holding(self.filled(block.values, empty).astype(np.promote_types(block.dtype, np.float32)))
+        values = self.filled(block.values, empty).astype(np.promote_types(block.dtype, np.float32))
+        return replace(block.holding(values), filled=empty)
 
     def filled(self, values: Array, empty: Array) -> Array:
         """Return the rows with each empty cell at its expected value."""
@@ -131,23 +121,16 @@ class MissingValues:
 
     def _guarded(self, function: RowFunction, block: Block, out: Any) -> None:
         for rows, part in block.sub_blocks(on_device=self.policy == "drop"):
-            part = self.zeroed(part)
             if self.policy != "drop":
-                function(self._marked(part), out[rows])
+                function(self.impute(part), out[rows])
                 continue
+            part = self.zeroed(part)
             dropped = part.rows_with("isnan")
             kept = rows.start + np.flatnonzero(~dropped)
             results = out[kept]  # A copy, of the right type and in the right place.
             function(part.without(dropped), results)
             out[rows] = np.nan
             out[kept] = results
-
-    def _marked(self, block: Block) -> Block:
-        if not (empty := np.isnan(block.values)).any():
-            return block
-        values = self.impute(block).values.view(_FilledValues)
-        values.filled = empty
-        return block.holding(values)
 
     def counted(self, n_rows: int | None, kept: int) -> MissingValues:
         """Record how many rows were dropped, now that a pass has seen them all."""

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Generic, Protocol, TypeVar, cast
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from isotrope.core.schema import Name, Schema
 from isotrope.core.summary import Summary
 from isotrope.methods.imputation import note_on_empty, on_complete_rows, without_missing
 from isotrope.methods.missing import MissingValues
-from isotrope.methods.pca import PCAResult
 from isotrope.passes.products import apply
 from isotrope.sources.source import RowFunction, Source
 
@@ -76,8 +75,8 @@ class Model(Generic[FittedResult]):
     @job
     def fit(cls, method: Method[FittedResult], source: Source, missing: str = "error") -> Model[FittedResult]:
         result, missing_values = on_complete_rows(method.fit, source, missing, getattr(method, "takes_pairwise", False))
-        if missing_values.cells and isinstance(result, PCAResult):
-            result = cast(FittedResult, result.with_observed_q(source, missing_values))
+        if missing_values.cells and hasattr(result, "with_observed_q"):  # It judges outliers.
+            result = result.with_observed_q(source, missing_values)
         schema = replace(source.schema, empty=missing_values.empty) if missing_values.empty else source.schema
         if (rule := getattr(method, "rule", None)) in ("cv", "mle"):
             _warn_of_filled_cells(rule, missing_values.cells / result.centre.rows / schema.dimensions)

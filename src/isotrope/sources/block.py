@@ -67,6 +67,8 @@ class Block:
         What names and what groups each row, where a reader found them.
     job_rows : int
         About how many rows the whole job has. The source sets this, the ``weights``, ``names`` and ``planner``.
+    filled : ndarray of bool or None
+        Marks the cells that were empty and have been imputed. Parts of the block do not keep it.
     """
 
     values: Any
@@ -78,6 +80,7 @@ class Block:
     names: Sequence[Name] | None = None
     job_rows: int = 0
     planner: Planner = FOR_A_PROGRAM
+    filled: Array | None = None
 
     on_host: ClassVar[bool] = True
 
@@ -100,7 +103,7 @@ class Block:
             numbers, at = self.row_numbers()[rows], np.arange(len(self))[rows] if self.ids or self.labels else ()
             ids, labels = (texts and [texts[row] for row in at] for texts in (self.ids, self.labels))
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self, values=values, numbers=numbers, ids=ids, labels=labels, weights=weights)
+        return replace(self, values=values, numbers=numbers, ids=ids, labels=labels, weights=weights, filled=None)
 
     @property
     def width(self) -> int:
@@ -142,7 +145,7 @@ class Block:
         return np.concatenate([block.read() for block in blocks])
 
     def columns(self, columns: slice) -> Self:
-        return replace(self, values=self.values[:, columns], names=None)
+        return replace(self, values=self.values[:, columns], names=None, filled=None)
 
     def holding(self, values: Array, rows: slice | Array = slice(None)) -> Block:
         """Return a block of other values that stand for some of these rows."""

@@ -1,5 +1,6 @@
 """Jobs that involve other processes: the command from start to end, and a Dask cluster."""
 
+import compileall
 import inspect
 import json
 import subprocess
@@ -28,6 +29,9 @@ SCRIPTS = {
 
 
 def whole_process(path, read, rows, k):
+    # pip has compiled the peers' modules to bytecode, and would compile ours in any install but an editable one.
+    compileall.compile_dir(iso.__path__[0], quiet=1)
+
     def variances(*arguments):
         printed = subprocess.run([sys.executable, *arguments], capture_output=True, check=True).stdout
         return np.array(json.loads(printed)["explained_variance"])

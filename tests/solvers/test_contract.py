@@ -8,7 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope as iso
 from isotrope.solvers import covariance, krylov
+from isotrope.sources.source import Source
 from tests.oracles import assert_contract, assert_same_axes, centred, exact_svd, with_spreads
+from tests.planners import ALWAYS_PACKING, AS_FOR_LARGE_DATA
 from tests.stores import ROUTES, SOLVERS, STORES, as_array
 
 
@@ -233,3 +235,17 @@ def test_the_contract_holds_for_any_shape_and_spectrum(
     fitted = iso.PCA(count, center=center, scale=scale, solver=solver).fit(rows)
     assert_contract(fitted.singular_values_, np.linalg.svd(analysed, compute_uv=False), dtype)
     assert_allclose(fitted.components_ @ fitted.components_.T, np.eye(count), atol=1e-3 if dtype == "float32" else 1e-7)
+
+
+@pytest.mark.parametrize("planner", [AS_FOR_LARGE_DATA, ALWAYS_PACKING])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [1e2, 1e4, 1e5])
+def test_a_dominant_component_of_wide_rows_stays_out_of_the_weak_scores(size, dtype, planner, monkeypatch):
+    monkeypatch.setattr(Source, "planner", planner)
+    rows = with_spreads(800, 200, np.arange(1.0, 201) ** -0.5).T.copy()
+    rows[7, 11] = size * np.linalg.norm(rows, 2)
+    rows = rows.astype(dtype)
+    for center in (True, False):
+        fitted = iso.PCA(5, center=center, solver="gram").fit(rows)
+        scores = (centred(rows) if center else rows) @ fitted.components_.T / fitted.singular_values_
+        assert_allclose(scores.T @ scores, np.eye(5), atol=5e-4 if dtype == np.float32 else 1e-7)

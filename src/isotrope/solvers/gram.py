@@ -28,6 +28,9 @@ from isotrope.sources.source import InMemory, Source, share
 Result = TypeVar("Result")
 Slabs = Iterator[tuple[slice, Any]]
 
+# An eigenvalue this many times another can show in the other's scores, if their axes are not quite orthogonal.
+_DOMINANT = 100.0
+
 
 class _Columns:
     """The standardized rows' columns, a few at a time. They are only roughly centred: `centred` finishes the job."""
@@ -130,6 +133,15 @@ class _Columns:
         return out
 
 
+def _orthogonalize(axes: Matrix, dominant: int) -> None:
+    """Take the first few axes out of those after them: Gram-Schmidt, to first order.
+
+    The Gram matrix's rounding tilts a weak axis towards a strong one, and scores magnify that by their values' ratio.
+    """
+    if dominant:
+        axes -= np.tril(axes @ axes[:dominant].T, -1) @ axes[:dominant]
+
+
 def solve(source: Source, request: Request) -> Estimate:
     slabs = _Columns(source, request)
     standardization, rtol = slabs.standardization, TOLERANCES[slabs.standardization.schema.dtype][0]
@@ -150,6 +162,7 @@ def solve(source: Source, request: Request) -> Estimate:
             measured = np.einsum("ij,ij->i", axes, axes)
             if (np.abs(measured - values[:count]) <= rtol * measured).all():
                 axes /= np.sqrt(measured)[:, None]
+                _orthogonalize(axes, np.count_nonzero(measured > _DOMINANT * measured[-1:]))
                 # Rows that are alike round alike, so all of an entry's relative error can reach an eigenvalue.
                 alike = ROUNDING[dtype] * np.abs(values) * (plan.kernel == "blas")
                 return replace(estimate, axes=axes, errors=errors + alike)

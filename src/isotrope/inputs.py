@@ -79,17 +79,47 @@ def is_table(x: Any) -> bool:
 
 def row_index(x: Any) -> Any:
     """Return the pandas index that names a container's rows, or None."""
+    return None if _is_a(x, "xarray", "DataArray") and x.ndim != 2 else _index(x, 0)
+
+
+def _index(x: Any, axis: int) -> Any:
+    """Return the pandas index along one of a container's axes, or None."""
     if hasattr(x, "iloc") and not is_dask(x):
-        return x.index
+        return x.axes[axis]
     if _is_a(x, "xarray", "DataArray"):
-        return x.indexes.get(x.dims[0]) if x.ndim == 2 else None
-    return x.obs_names if _is_a(x, "anndata", "AnnData") else None
+        return x.indexes.get(x.dims[axis])
+    return (x.obs_names, x.var_names)[axis] if _is_a(x, "anndata", "AnnData") else None
 
 
 def _row_names(x: Any) -> tuple[str, ...] | None:
     """Return the names of a table's rows, if they are words. With ``feature_axis=0`` they name the variables."""
     index = row_index(x)
     return tuple(index) if index is not None and all(isinstance(name, str) for name in index) else None
+
+
+def _names_in_list(items: Sequence[Any], feature_axis: int) -> tuple[str, ...] | None:
+    """Check that a list's Series, tables or DataArrays line up, and return the variables' names if those are words.
+
+    Other labels may differ, as the dates of a series' windows do, but not in their order alone.
+    """
+    axis = feature_axis - 1
+    if (first := _labels(items[0], axis)) is None:
+        return None
+    words = all(isinstance(label, str) for label in first)
+    for at, item in enumerate(items):
+        labels = _labels(item, axis) or first
+        if labels != first and (words or set(labels) == set(first)):
+            raise InputError(
+                f"Item {at} of the list is labelled {listed(labels)}, and item 0 {listed(first)}. "
+                "Give them the same labels in the same order or, to match them by position, pass their to_numpy()."
+            )
+    return first if words and feature_axis else None
+
+
+def _labels(x: Any, axis: int) -> tuple[Any, ...] | None:
+    if (index := _index(x, axis)) is not None:
+        return tuple(index)
+    return tuple(getattr(x, "column_names", None) or x.columns) if axis and is_table(x) else None
 
 
 def _is_a(x: Any, module: str, name: str) -> bool:
@@ -181,6 +211,8 @@ def _opened(x: Any, device: Device | None, feature_axis: int | str | None, lazil
             names = axes.names or (names if axes.feature_axis else _row_names(x))
             if is_table(values) and not axes.feature_axis:
                 values = values.to_dask_array(lengths=True) if is_dask(values) else hold(values).block.read()
+        if isinstance(x, list | tuple) and x and values.ndim > 1:
+            names = _names_in_list(x, axes.feature_axis if axes else 1)
 
         source: Source
         if is_store(values) or (axes and isinstance(values, np.ndarray) and not axes.is_view(values)):
@@ -215,12 +247,18 @@ def _in_memory(x: Any, device: Device | None = None) -> InMemory:
 
 
 def _in_row_order(weights: Any, x: Any, source: Source) -> Any:
-    """Join a pandas Series by its index, if that holds just the rows' own."""
-    index = row_index(x) if source.axes is None or source.axes.feature_axis == 1 else None
-    if index is None or not _is_a(weights, "pandas", "Series") or len(weights) != len(index):
+    """Join a Series or a DataArray by its index, if that holds just the rows' own."""
+    if getattr(weights, "ndim", None) != 1 or (source.axes and len(source.axes.shape) != 2):
         return weights
-    joins = weights.index.is_unique and index.is_unique and index.isin(weights.index).all()
-    return weights.reindex(index) if joins else weights
+    ours, theirs = _index(x, 1 - source.axes.feature_axis if source.axes else 0), _index(weights, 0)
+    if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs) or set(ours) != set(theirs):
+        return weights
+    if not theirs.is_unique:
+        raise InputError(
+            "The weights have the rows' index in another order, and it repeats, so they cannot be joined by it. "
+            "Put them in the rows' order, and pass their to_numpy()."
+        )
+    return weights.to_numpy()[theirs.get_indexer(ours)]
 
 
 def _checked_weights(weights: Any, source: Source) -> Vector:

@@ -227,6 +227,41 @@ def test_a_series_of_weights_is_joined_by_its_index():
     assert_allclose(iso.PCA().fit(table.set_axis(table.index + 1), sample_weight=weights).mean_, expected)
 
 
+def test_weights_are_joined_whichever_way_the_table_lies():
+    table, weights = pd.DataFrame(ROWS), pd.Series(np.arange(len(ROWS)))
+    field, expected = xarray.DataArray(table), np.average(ROWS, axis=0, weights=weights)
+    for rows, axis in ((table, None), (table.T, 0), (field, None), (field.T, 0)):
+        for backwards in (weights[::-1], xarray.DataArray(weights)[::-1]):
+            assert_allclose(iso.PCA(feature_axis=axis).fit(rows, sample_weight=backwards).mean_, expected)
+    pairs = pd.MultiIndex.from_arrays([table.index // 2, table.index % 2])
+    for others in (weights, weights.set_axis(pairs)[::-1]):
+        assert_allclose(iso.PCA().fit(table.set_axis(pairs), sample_weight=others).mean_, expected)
+    table, weights = table.set_axis(table.index // 2), weights.set_axis(table.index // 2)
+    assert_allclose(iso.PCA().fit(table, sample_weight=weights).mean_, expected)
+    with pytest.raises(iso.InputError, match="it repeats"):
+        iso.PCA().fit(table, sample_weight=weights[::-1])
+
+
+@pytest.mark.parametrize("names", [list("abcdef"), range(6)])
+@pytest.mark.parametrize("kind", [pd.Series, xarray.DataArray])
+def test_the_labelled_items_of_a_list_have_to_line_up(kind, names):
+    table = pd.DataFrame(ROWS, columns=names)
+    rows = [kind(row) for _, row in table.iterrows()]
+    assert_allclose(iso.PCA().fit(rows).mean_, ROWS.mean(axis=0))
+    for items, axis in (([*rows, rows[0][::-1]], None), ([table, table.iloc[:, ::-1]], -1)):
+        with pytest.raises(iso.InputError, match="of the list is labelled"):
+            iso.PCA(feature_axis=axis).fit(items)
+
+
+def test_a_list_of_series_is_named_by_words_and_not_by_dates():
+    table = pd.DataFrame(ROWS, columns=list("abcdef"))
+    with pytest.raises(iso.InputError, match="out of order"):
+        iso.PCA().fit(table).transform([table.iloc[0][::-1]])
+    series = pd.Series(ROWS[:, 0], pd.date_range("2020", periods=len(ROWS)))
+    windows = [series[start : start + 4] for start in range(20)]
+    assert_allclose(iso.PCA().fit(windows).mean_, np.mean(windows, axis=0))
+
+
 def loader(rows, **options):
     return DataLoader(TensorDataset(torch.tensor(rows), torch.arange(len(rows))), 32, **options)
 

@@ -84,6 +84,31 @@ def test_a_model_without_names_goes_by_position(scores):
     run("apply plain.npz new.csv --drop a -o out.csv", fails="takes 6 column(s), and new.csv gives 5")
 
 
+@pytest.mark.parametrize("name", ["plain.npy", "plain.csv"])
+def test_unnamed_columns_that_were_fitted_out_of_order_have_to_be_chosen_again(name):
+    np.save("plain.npy", rows := ROWS.to_numpy()[:, :3])
+    np.savetxt("plain.csv", rows, delimiter=",")
+    run(f"pca {name} --columns 3,1,2 -k 2 --save turned.npz")
+    iso.save(iso.load("turned.npz"), "turned.npz")
+    run(f"apply turned.npz {name} -o out.csv", fails="fitted on columns 3, 1, 2 of its file")
+    expected = PCA(2).fit_transform(rows[:, [2, 0, 1]])
+    assert_allclose(table(f"apply turned.npz {name} --columns 3,1,2"), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("text", ["w,h\n1 {0},5\n2 {0},7\n4 {0},6\n", "w,h\n({0}),(cm)\n1,5\n2,7\n4,6\n"])
+def test_a_file_in_other_units_than_the_fit_is_refused(text):
+    for unit in ("kg", "g"):
+        Path(f"{unit}.csv").write_text(text.format(unit))
+    Path("bare.csv").write_text("h,w\n5,1\n7,2\n6,4\n")
+    run("pca kg.csv --save model.npz")
+    run("apply model.npz g.csv -o out.csv", fails='"w" had the unit "kg" in the fit, and has "g" in g.csv')
+    run("pca kg.csv g.csv", fails='the unit "kg" in kg.csv, and the unit "g" in g.csv')
+    run("pca bare.csv kg.csv g.csv", fails='the unit "kg" in kg.csv')
+    expected = PCA().fit_transform([[1, 5], [2, 7], [4, 6]])
+    for given in ("kg.csv", "bare.csv", "g.csv --columns w,h"):
+        assert_allclose(table(f"apply model.npz {given}"), expected, atol=1e-10)
+
+
 def test_numbers_as_names_are_never_taken_for_positions():
     iso.save(model := iso.PCA(2).fit(ROWS.iloc[:, :3].set_axis([3, 1, 2], axis=1)), "numbered.npz")
     np.save("three.npy", NEW.iloc[:, :3])

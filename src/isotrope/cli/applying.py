@@ -48,14 +48,16 @@ def apply(**given: Any) -> None:
     if given["outliers"] and given["vector_column"] is not None:
         raise InputError("--vector-column would put T2, Q and the flags of --outliers into the vectors. Give only one.")
     inverse = given["inverse"]
-    model, given["usual_id"] = read_fitted(given["model"])
+    model, contents = read_fitted(given["model"])
+    given["usual_id"] = contents.id_column
     given["time_axis"] = isinstance(model.result, ICAResult)
     model = _with_policy(_excluding(model, given["model"], given["exclude"], inverse), given["missing"])
     columns, scores = model.schema.labels, model.output_names
     taken, written = (scores, columns) if inverse else (columns, scores)
     named = inverse or model.schema.names is not None
     reading = replace(options_from(ReadOptions, given), flatten=model.schema.holds_images and not inverse)
-    files = open_files(given, open_columns(given["files"], reading, taken, named))
+    as_fitted = () if inverse else (model.schema.positions, contents.units)
+    files = open_files(given, open_columns(given["files"], reading, taken, named, *as_fitted))
     if not inverse and len({model.schema.full_scale, files.schema.full_scale} - {None}) > 1:
         raise InputError(
             f"The model was fitted on values that reach {model.schema.full_scale:,.0f}, and those in "

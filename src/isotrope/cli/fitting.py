@@ -108,7 +108,7 @@ def _fit_and_write(kind: type[Any], given: dict[str, Any]) -> None:
     if given["save"]:
         from isotrope.files.models.file import Contents, write_model
 
-        write_model(given["save"], Contents(model, id_column=files.id_column))
+        write_model(given["save"], Contents(model, id_column=files.id_column, units=files.units))
     if output:
         write_results(given, model, files, *model.forward(files), model.output_names)
     if given["rebuilt"]:

@@ -46,6 +46,8 @@ class Selection:
     empty: tuple[str, ...] = ()
     units: tuple[str, ...] = ()
     """What the cells of each analysed column carry beside the number, where the format allows that."""
+    stated_units: tuple[str, ...] = ()
+    """The same or, where the cells carry nothing, what a row below the header gives."""
 
     def name(self, position: int) -> str:
         return self.header[position] if self.header else str(position + 1)

@@ -73,11 +73,14 @@ def _open_alike(
     alike = options if unnamed else replace(options, columns=first.names)
     if first.header and first.id is not None:
         alike = replace(alike, usual_id=first.name(first.id))
+    by_units = {first.stated_units: (first_file, first)}
     for file in files[1:]:
         readers.append(reader := read(file, alike))
         if fault := _disagreement(first, reader.selection, chosen=bool(options.columns)):
             raise InputError(f"The columns of {file.name} differ from those of {first_file}: {fault}.")
-        _check_units(first_file, first, file.name, reader.selection)
+        for earlier in by_units.values():
+            _check_units(*earlier, file.name, reader.selection)
+        by_units.setdefault(reader.selection.stated_units, (file.name, reader.selection))
         _check_medium(first_file, readers[0], file.name, reader)
         if first.empty and (filled := sorted(set(first.empty) & set(read(file, options).selection.names))):
             raise InputError(
@@ -107,6 +110,8 @@ class Dataset(Source):
         chosen = readers[0].selection
         self.names = chosen.names if chosen.header else None
         self.n_columns = len(chosen.values)
+        stated = zip(*filter(any, (reader.selection.stated_units for reader in readers)), strict=True)
+        self.units = tuple(map(max, stated))  # The files agree, but some may leave a unit blank.
         self.dtype: DType = np.result_type(*{reader.dtype for reader in readers})
         self.image_shape = readers[0].image_shape
         self.id_name, self.label_name = chosen.id_name, chosen.label_name
@@ -224,8 +229,10 @@ def _disagreement(first: Selection, other: Selection, chosen: bool) -> str | Non
 
 
 def _check_units(first_file: str, first: Selection, file: str, other: Selection) -> None:
-    for at, units in enumerate(zip_longest(first.units, other.units, fillvalue="")):
-        if units[0] != units[1]:
+    """Refuse two units for one column. Cells that carry a unit in one file must have one in the other."""
+    pairs = zip_longest(first.stated_units, other.stated_units, first.units, other.units, fillvalue="")
+    for at, (*units, carried, other_carried) in enumerate(pairs):
+        if units[0] != units[1] and (all(units) or carried or other_carried):
             name = first.name(first.values[at])
             one, another = (f'the unit "{unit}"' if unit else "no unit" for unit in units)
             raise InputError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from os import PathLike
 
 from isotrope.core.errors import InputError, option
-from isotrope.core.schema import listed
+from isotrope.core.schema import listed, quoted
 from isotrope.files.columns import distinct_names, folded
 from isotrope.files.dataset import Dataset, open_dataset
 from isotrope.files.options import ReadOptions
@@ -29,12 +29,18 @@ class _Reopenable:
 
 
 def open_columns(
-    paths: Sequence[str | PathLike[str]], options: ReadOptions, names: Sequence[str], named: bool
+    paths: Sequence[str | PathLike[str]],
+    options: ReadOptions,
+    names: Sequence[str],
+    named: bool,
+    positions: Sequence[int] | None = None,
+    units: Sequence[str] = (),
 ) -> Dataset:
     """Open the columns that have these names, in this order.
 
     They go by position in files without names, where ``options`` chooses them, and where ``named`` says that the
-    names are only placeholders.
+    names are only placeholders. Unless ``options`` chooses, they must be in the ``units`` of the fit, and cannot go by
+    position if the fit took its own from ``positions`` out of order.
     """
     inputs = [_Reopenable(Stored(path)) for path in paths]
     if options.columns or options.column is not None:
@@ -49,12 +55,28 @@ def open_columns(
             faults.append(error)
             continue
         if list(map(folded, dataset.names or ())) == list(map(folded, spelling)):
-            return dataset
+            return _in_units(dataset, names, units)
     dataset = open_dataset(inputs, options)
     if named and dataset.names is not None:
         fault = faults[0] if faults else f"{inputs[0]} does not have the columns that the model takes."
         raise InputError(f"{fault} The model takes {listed(names)}; {option('columns')} can stand others in for them.")
-    return _by_position(dataset, inputs, names)
+    if positions:
+        raise InputError(
+            f"The model was fitted on columns {listed(positions)} of its file, in that order. Pass the same "
+            f"{option('columns')} if {inputs[0]} is laid out as that file was, "
+            f"or {option('columns', f'1:{len(names)}')} if it is in the model's order."
+        )
+    return _in_units(_by_position(dataset, inputs, names), names, units)
+
+
+def _in_units(dataset: Dataset, names: Sequence[str], units: Sequence[str]) -> Dataset:
+    for name, fitted, found in zip(names, units, dataset.units, strict=False):
+        if fitted and found and fitted != found:
+            raise InputError(
+                f"Column {quoted(name)} had the unit {quoted(fitted)} in the fit, and has {quoted(found)} in "
+                f"{dataset.files[0].name}. Convert it or, if those are one unit, choose with {option('columns')}."
+            )
+    return dataset
 
 
 def _spellings(names: Sequence[str], options: ReadOptions) -> list[tuple[str, ...]]:

@@ -49,11 +49,14 @@ class Contents:
     parameters: dict[str, Any] = field(default_factory=dict)
     id_column: str | None = None
     """The column that named the rows of the file that a command fitted."""
+    units: tuple[str, ...] = ()
+    """The unit of each column of that file, or a blank, if it stated any."""
 
 
 def write_model(path: str | PathLike[str], contents: Contents) -> None:
     """Write a model file. If that fails, any file that was there stays as it was."""
-    values: Fields = {"parameters": contents.parameters, "id_column": contents.id_column} | contents.model.to_fields()
+    of_file = {"id_column": contents.id_column, "feature_units": contents.units or None}
+    values: Fields = {"parameters": contents.parameters} | of_file | contents.model.to_fields()
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "written_by": f"isotrope {__version__}"}
     try:
@@ -82,12 +85,12 @@ def read_model(path: str | PathLike[str]) -> Contents:
         raise InputError(f"{path} is damaged, or is not a model file: {reason}. Save or copy it again.") from None
 
 
-def read_fitted(path: str | PathLike[str]) -> tuple[Model[Any], str | None]:
-    """Read a model file that holds a map from rows to scores, with the name of its fit's ID column."""
+def read_fitted(path: str | PathLike[str]) -> tuple[Model[Any], Contents]:
+    """Read a model file that holds a map from rows to scores. Return that, and all that the file holds."""
     contents = read_model(path)
     if not isinstance(contents.model, Model):
         raise InputError(f"{path} holds a batch-norm layer, which works on batches. Load it with iso.load.")
-    return contents.model, contents.id_column
+    return contents.model, contents
 
 
 @np.errstate(all="ignore")
@@ -125,7 +128,9 @@ def _contents(values: Fields) -> Contents:
         raise Damaged("it does not map its columns to finite scores")
     if not _maps(projection.backward, width, model.schema.width):
         raise Damaged("it does not map its scores back to finite rows")
-    return Contents(model, parameters, record.value("id_column", str, None))
+    units = record.items("feature_units", str, ())
+    record.require(len(units) in (0, model.schema.width), "feature_units", "n_features")
+    return Contents(model, parameters, record.value("id_column", str, None), units)
 
 
 def _maps(affine: Affine, width_in: int, width_out: int) -> bool:

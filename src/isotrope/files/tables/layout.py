@@ -50,6 +50,8 @@ class TableLayout:
     start: int
     """The index of the first row of data."""
     notes: list[str]
+    units: Sequence[str] = ()
+    """The row of units below the header, if there is one."""
 
 
 def find_layout(file: str, word: str, filled_rows: Sequence[Row], options: ReadOptions) -> TableLayout:
@@ -99,7 +101,9 @@ def find_layout(file: str, word: str, filled_rows: Sequence[Row], options: ReadO
     while len(headings) > width and not headings[-1].strip():
         headings = headings[:-1]
     width = max(width, len(headings))
-    return TableLayout(headings + [""] * (width - len(headings)), width, start, notes)
+    units = next((cells for _, cells in top[at + 1 : start] if not _is_rule(cells)), [])
+    units = [""] * (len(units) == used - 1 and not headings[0]) + [cell.strip("()[] \t") for cell in units]
+    return TableLayout(headings + [""] * (width - len(headings)), width, start, notes, units)
 
 
 def with_triangle_padded(rows: list[Row]) -> list[Row]:
@@ -184,10 +188,14 @@ def _is_remark(cells: list[str]) -> bool:
     return is_comment(cells) or all(is_word(cell) for cell in cells if cell.strip())
 
 
+def _is_rule(cells: list[str]) -> bool:
+    return not "".join(cells).strip("-=: ")
+
+
 def _is_units(cells: list[str], numeric: list[int]) -> bool:
     """Say whether a row below the header gives units or is a rule, as opposed to being data with a stray word."""
     over = [cells[at].strip() for at in numeric if at < len(cells)]
-    if any(over) and not "".join(cells).strip("-=: "):
+    if any(over) and _is_rule(cells):
         return True
     words = [cell for cell in over if is_word(cell)]
     if not words or any(map(is_number, over)) or any(map(CENSORED.fullmatch, words)):

@@ -90,12 +90,12 @@ class TableParser:
             self._cells |= filled(self.head[: foot_start(self.head, self.width, self.head, False)], unsettled)
         if search and not options.columns and (unsettled := self._unsettled()):
             self._cells |= search(self, unsettled)
-        self._choose_columns()
+        self._choose_columns(dict(enumerate(layout.units)))
         self.decimal = options.decimal
         with suppress(InputError):  # A later row may settle the doubt.
             self._find_decimal(sample)
 
-    def _choose_columns(self) -> None:
+    def _choose_columns(self, header_units: dict[int, str]) -> None:
         last_filled = max(self._cells, default=0)
         header = None if self._headings is None else columns.distinct_names(self._headings)
         check_decoded(self.file, header or ())
@@ -103,7 +103,8 @@ class TableParser:
         # A row may stop short of the columns that are empty anyway.
         self._fewest_cells = 1 + max(last_filled, max(chosen.values), chosen.id or 0, chosen.label or 0)
         units = tuple(common_unit(self._cells[at]) for at in chosen.values)
-        self.selection = replace(chosen, units=units)
+        stated = tuple(unit or header_units.get(at, "") for at, unit in zip(chosen.values, units, strict=True))
+        self.selection = replace(chosen, units=units, stated_units=stated)
         if named := [f"{chosen.name(at)} ({unit})" for at, unit in zip(chosen.values, units, strict=True) if unit]:
             self.notes.add(f"Read the numbers without their units in {listed(named)}.")
         others = sorted(set(range(self.width)).difference(chosen.values))

@@ -58,7 +58,7 @@ def edited(old, new):
 
 
 def assert_refused(path, message, megabytes=8):
-    load = iso.load
+    load, _ = iso.load, iso.PCA  # Their imports are no part of what loading takes.
     with memory_under(megabytes * 2**20), pytest.raises(iso.InputError, match=message) as refusal:
         load(path)
     assert str(path) in str(refusal.value)

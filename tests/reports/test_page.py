@@ -213,6 +213,23 @@ def test_the_fitted_rows_are_told_from_new_ones(path, model):
     assert "1% of new rows exceed" in words_in(path)
 
 
+@pytest.mark.parametrize("count", [3, None])
+@pytest.mark.parametrize("training", [True, False])
+def test_a_filled_cell_is_not_blamed_for_q(path, training, count):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(0, 3, (600, 3)) @ rng.normal(size=(3, 40)) + rng.normal(size=(600, 40))
+    rows[rng.random(rows.shape) < 0.1] = np.nan
+    pca, judged = iso.PCA(count, missing="mean").fit(rows[:300]), rows[:300] if training else rows[300:]
+    iso.report(pca, judged, path)
+    by_q = int(re.search(r"(\d+) \(\S+\) that of Q", words_in(path))[1])
+    assert by_q <= 9
+    if training:
+        assert by_q == iso.PCA(3, missing="mean").fit(judged).outliers(judged, training=True).by_q.sum()
+    for name, t2, _, reasons in table_in(path, "furthest")[1:]:
+        blamed = list(map(int, re.findall(r"x(\d+) =", reasons)))
+        assert "*" in t2 or not np.isnan(judged[int(name.split()[1]), blamed]).any()
+
+
 def test_an_outliers_values_are_measured_against_the_rows_that_judged_it(cloud, path):
     factors = iso.FactorAnalysis(1, method="minres").fit_covariance(0.5 + np.eye(6) / 2, 2000)
     cloud[9, 4] += 20 * cloud[:, 4].std()

@@ -55,4 +55,4 @@ def examples(model: Model[Any], block: Block, points: Points, count: int) -> tup
     complete = np.flatnonzero(~np.isnan(points.values[:, 0]))
     groups = Colouring.of(points.labels[complete]).groups
     rows = complete[np.lexsort((groups, ranks_within(groups)))[:count]]
-    return read_rows(model, block, rows), points[rows]
+    return model.missing_values.impute(read_rows(block, rows)).values, points[rows]

@@ -147,10 +147,10 @@ def _column(name: str, given: Any) -> Array | None:
     return column.reshape(-1)
 
 
-def read_rows(model: Model[Any], block: Block, rows: Array) -> Matrix:
-    """Read a few rows that the model does not drop. Empty cells are filled as the model fills them."""
+def read_rows(block: Block, rows: Array) -> Block:
+    """Read a few rows into the host's memory, in float64."""
     values = np.concatenate([block.read(slice(0)), *(block.read(slice(row, row + 1)) for row in rows.tolist())])
-    return model.missing_values.impute(block.holding(values.astype(float), rows)).values
+    return block.holding(values.astype(float), rows)
 
 
 class Sample:

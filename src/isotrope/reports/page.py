@@ -17,7 +17,7 @@ from isotrope.methods.pca import PCAMethod
 from isotrope.passes.moments import moments_of
 from isotrope.plot import images
 from isotrope.plot.curves import TRACES, Window
-from isotrope.plot.sample import LabelledRows, Points, Sample, read_rows, smallest
+from isotrope.plot.sample import LabelledRows, Points, Sample, smallest
 from isotrope.plot.view import View
 from isotrope.reports import sections
 from isotrope.reports.outliers import OutlierTracker
@@ -62,7 +62,7 @@ def write_report(
     advice = sections.advice(view.ordered, principal)
     advised = advice["count"] if advice else 1
     training = auxiliary is not None or (_were_fitted(view, rows) if training is None else training)
-    tracker = OutlierTracker(principal, advised, training) if principal else None
+    tracker = OutlierTracker(principal, model.missing_values, source, advised, training) if principal else None
     window = Window() if model.result.kind == "ica" and not shape else None
     # The columns whose correlations are shown before whitening, and the outputs whose are shown after it.
     compared = _most_varied(view) if model.result.kind == "whitening" else []
@@ -81,7 +81,7 @@ def write_report(
     for block, points in rows.measured(model, *concatenated(*parts), seed):
         complete = sample.add(points)
         if tracker:
-            tracker.add(points, partial(read_rows, model, block))
+            tracker.add(points, block)
         if window:
             window.add(points)
         if compared and len(complete):

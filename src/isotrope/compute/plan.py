@@ -8,6 +8,7 @@ Costs are in float32 multiply-adds at the speed of BLAS.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,7 @@ from isotrope.core.arrays import CACHED_CELLS, FLOAT32, FLOAT64, Array, DType, V
 # How a block's numbers lie: in a NumPy array by rows, by columns or with gaps; in a container that has to be converted
 # as it is read; in a sparse matrix; or on a device.
 Storage: TypeAlias = Literal["rows", "columns", "strided", "wrapped", "sparse", "device"]
+_IN_NUMPY = ("rows", "columns", "strided")
 Kernel: TypeAlias = Literal["at once", "blas", "loop", "packed"]
 # How exact a scatter must be: to float64's precision; to that of the input's type; or only to 16-bit fixed point's.
 Precision: TypeAlias = Literal["full", "input", "coarse"]
@@ -49,17 +51,21 @@ _VARIANCE_SAVING = 60
 ITERATION_PASSES = 8
 
 # Packed kernels
-# They need this many columns to earn back their packing, and this many rows their float64 totals.
+# They need this many columns to earn back their packing, and this many rows to earn back their float64 totals.
 # Unpacking those totals also needs half as many rows as columns, or in float64 twice as many.
 _PACKED_COLUMNS, _PACKED_ROWS = 48, 128
-# What packing a cell costs, and what a byte's multiply-add does beside an int16's.
-_PACKING, _BYTE_COST = 8, 0.46
+# What packing a cell costs.
+_PACKING = 8
+# The cost of a multiply-add in bytes, as a share of one in int16.
+_BYTE_COST = 0.46
 # Packing centres and converts the rows as it goes, so in float64 too the kernel costs less than BLAS's 2.
 _FLOAT64_COST = 1.6
 # A split's scalar loops gain nothing from wide vectors, so it costs this much more where the packed kernels pay.
 _SPLIT_BESIDE_PACKED = 1.5
-# Tiles that must be converted as they are read. Each starts the kernel's panels anew, so they are whole panels long.
-_CONVERTED_CELLS, _PANEL_ROWS = 2**20, 1024
+# The size of a tile that must be converted as it is read.
+_CONVERTED_CELLS = 2**20
+# Each tile starts the kernel's panels anew, so its length is a multiple of this.
+_PANEL_ROWS = 1024
 
 # Skipping zeros
 # Sparse columns are not centred. Up to this density, a column's mean is within one standard deviation of zero.
@@ -146,6 +152,13 @@ class Plan(NamedTuple):
     """The most that the packed kernel may use, where the source has left threading to BLAS."""
 
 
+class Packing(NamedTuple):
+    """The type that the packed kernel would multiply in, and the cost of one multiply-add, packing included."""
+
+    arithmetic: DType
+    cost: float
+
+
 class Costs(NamedTuple):
     """What steers the choice of solver, beyond the shape."""
 
@@ -212,46 +225,46 @@ class Planner:
         Integers are always multiplied exactly, in whichever type.
         """
         yield from self._at_once(rows)
-        height, width, plain = len(rows), rows.width, rows.weights is None
-        split, types = self._split(rows, None, rows.job_rows), [FLOAT64]
-        rounds = precision == "coarse" or (precision == "input" and result_dtype(rows.dtype) == FLOAT32)
-        if height * width**2 > self.small_job:
-            # Exact tiles of integers are too short to keep a device busy.
-            exact = rows.dtype.kind in "iub" and plain and rows.storage != "device"
-            types = [FLOAT32, FLOAT64] if exact or (rounds and result_dtype(rows.dtype) == FLOAT32) else types
-        plans = [
-            Plan(dtype, "blas", self._tile_rows(rows, dtype, min(8 * width, 2**15), split), split) for dtype in types
-        ]
-        loops = plain and not split and rows.storage == "rows" and rows.dtype == types[0] and width <= _NARROW_SCATTER
-        if loops and self._pays(_SCATTER_SAVING * width * rows.job_rows):
-            plans.insert(0, Plan(types[0], "loop", height))
-        packed = (
-            self.packed_products(rows.dtype, width, rows.job_rows, rounds)
-            if plain and rows.storage not in ("sparse", "device")
-            else None
-        )
-        by_split = _SPLIT_BESIDE_PACKED * (split.cost + _SCAN * width) * types[0].itemsize / 4 if split else np.inf
-        if packed and packed[1] * width**2 / 2 < by_split:
-            as_stored = rows.storage in ("rows", "columns") and rows.dtype.isnative and rows.dtype.kind != "b"
-            tile_rows = height if as_stored else -(-_CONVERTED_CELLS // width // _PANEL_ROWS) * _PANEL_ROWS
-            plans.insert(0, Plan(packed[0], "packed", max(tile_rows, 1), None, max(2 * height // width, 1)))
-        yield from plans
+        height, width = len(rows), rows.width
+        single = result_dtype(rows.dtype) == FLOAT32
+        unweighted = rows.weights is None
+        rounds = precision == "coarse" or (precision == "input" and single)
+        # Exact tiles of integers are too short to keep a device busy.
+        exact = rows.dtype.kind in "iub" and unweighted and rows.storage != "device"
+        tries_float32 = height * width**2 > self.small_job and (exact or (rounds and single))
+        types = [FLOAT32, FLOAT64] if tries_float32 else [FLOAT64]
+        split = self._split(rows, None, rows.job_rows)
+
+        if unweighted and rows.storage not in ("sparse", "device"):
+            packing = self.packing(rows.dtype, width, rows.job_rows, rounds)
+            by_split = _SPLIT_BESIDE_PACKED * (split.cost + _SCAN * width) * types[0].itemsize / 4 if split else np.inf
+            if packing and packing.cost * width**2 / 2 < by_split:
+                as_stored = rows.storage in ("rows", "columns") and rows.dtype.isnative and rows.dtype.kind != "b"
+                tile_rows = height if as_stored else _in_whole_panels(_CONVERTED_CELLS / width)
+                yield Plan(packing.arithmetic, "packed", max(tile_rows, 1), threads=max(2 * height // width, 1))
+
+        plain = unweighted and not split and rows.storage == "rows" and rows.dtype == types[0]
+        if plain and width <= _NARROW_SCATTER and self._pays(_SCATTER_SAVING * width * rows.job_rows):
+            yield Plan(types[0], "loop", height)
+
+        for dtype in types:
+            yield Plan(dtype, "blas", self._tile_rows(rows, dtype, min(8 * width, 2**15), split), split)
 
     def gram(self, rows: Rows, rounds: bool, as_stored: bool) -> list[Plan]:
         """Return the ways to gather the products of rows, cheapest first, with tiles that are so many columns wide.
 
         ``rounds`` allows float32's rounding. Unless the numbers are multiplied ``as_stored``, they are not integers.
         """
-        height, types = len(rows), [FLOAT32, FLOAT64] if rounds else [FLOAT64]
+        height = len(rows)
+        types = [FLOAT32, FLOAT64] if rounds else [FLOAT64]
         plans = [Plan(dtype, "blas", rows.tile_length(height, dtype, 8 * height)) for dtype in types]
         stored = rows.dtype if as_stored and rows.dtype.kind in "iub" else types[0]
-        if rows.storage != "device" and (packed := self.packed_products(stored, height, rows.width, rounds)):
-            tile = -(-plans[0].tile_rows // _PANEL_ROWS) * _PANEL_ROWS
-            return [Plan(packed[0], "packed", tile), *plans[-1:]]
+        if rows.storage != "device" and (packing := self.packing(stored, height, rows.width, rounds)):
+            return [Plan(packing.arithmetic, "packed", _in_whole_panels(plans[0].tile_rows)), plans[-1]]
         return plans
 
-    def packed_products(self, dtype: DType, order: int, length: int, rounds: bool) -> tuple[DType, float] | None:
-        """Return the type that pays for ``order`` vectors of this ``length``, if any, and a multiply-add's cost.
+    def packing(self, dtype: DType, order: int, length: int, rounds: bool) -> Packing | None:
+        """Return how to pack ``order`` vectors of this ``length`` for their products, or None if it does not pay.
 
         Floats become integers only where the job ``rounds`` them.
         """
@@ -266,18 +279,20 @@ class Planner:
             or not self._pays(saving)
         ):
             return None
-        target, packing = self.target(), _PACKING / order
+        target = self.target()
+        overhead = _PACKING / order
         if in_float64:
-            return (FLOAT64, _FLOAT64_COST + packing) if target.lanes >= 8 else None
+            return Packing(FLOAT64, _FLOAT64_COST + overhead) if target.lanes >= 8 else None
         if target.vnni and dtype.itemsize == 1:
-            return INT8, target.int16_cost * _BYTE_COST + packing
-        return (INT16, target.int16_cost + packing) if target.int16_cost < 1 else None
+            return Packing(INT8, target.int16_cost * _BYTE_COST + overhead)
+        return Packing(INT16, target.int16_cost + overhead) if target.int16_cost < 1 else None
 
     def variances(self, rows: Rows) -> list[Plan]:
         """Return the ways to gather only each column's mean and variance, in the manner of `scatter`."""
         split = self._split(rows, 1, rows.job_rows) if rows.storage == "sparse" else None
-        plans = [Plan(FLOAT64, "blas", -(-self._tile_rows(rows, FLOAT64, 256, split) // _SMALLER_TILES), split)]
-        loops = rows.weights is None and rows.storage in ("rows", "columns", "strided") and compiles(rows.dtype)
+        tile_rows = math.ceil(self._tile_rows(rows, FLOAT64, 256, split) / _SMALLER_TILES)
+        plans = [Plan(FLOAT64, "blas", tile_rows, split)]
+        loops = rows.weights is None and rows.storage in _IN_NUMPY and compiles(rows.dtype)
         if loops and self._pays(_VARIANCE_SAVING * rows.width * rows.job_rows):
             plans.insert(0, Plan(FLOAT64, "loop", tile_length(rows.width, 1, 4096)))
         return [*self._at_once(rows), *plans]
@@ -287,8 +302,10 @@ class Planner:
 
         Zeros are skipped only in the columns whose ``origin`` is zero, and in none if it is None.
         """
-        job_rows, work = passes * rows.job_rows, count * dtype.itemsize // 4 * min(passes, 2)
-        split = None if origin is None else self._split(rows, work, job_rows, origin)
+        job_rows = passes * rows.job_rows
+        # As so many float32 vectors. A job of several passes also multiplies by the transpose in each.
+        vectors = count * dtype.itemsize // 4 * min(passes, 2)
+        split = None if origin is None else self._split(rows, vectors, job_rows, origin)
         loops = (
             0 < count <= _NARROW_PRODUCT
             and (len(split.dense) if split else rows.width) >= _LONG_ROW
@@ -310,10 +327,14 @@ class Planner:
         """
         if rows.storage == "device":
             return None
-        cells, each = rows.cells, (_SCIPY_ENTRY if rows.storage == "sparse" else _CELL) + depth + _HEAVY * heavy
-        paying = int(cells * each / self.thread_work)
-        most = min(paying, cells // max(_SUMMARY_SHARE * summary_size, 1))
-        return None if most < 2 and (paying >= 2 or cells < CACHED_CELLS) else max(most, 1)
+        cells = rows.cells
+        cell_cost = (_SCIPY_ENTRY if rows.storage == "sparse" else _CELL) + depth + _HEAVY * heavy
+        by_work = int(cells * cell_cost / self.thread_work)
+        most = min(by_work, cells // max(_SUMMARY_SHARE * summary_size, 1))
+        if most >= 2:
+            return most
+        # BLAS keeps its threads where only the summaries' size rules ours out, or the job is too small to wake them.
+        return None if by_work >= 2 or cells < CACHED_CELLS else 1
 
     def is_tall(self, height: int, width: int) -> bool:
         """Say whether to hold BLAS to one thread between passes, where its spinning threads would slow the next."""
@@ -327,21 +348,19 @@ class Planner:
         """Return what they would cost over rows of this shape and type."""
         if not height or width <= _FEW_COLUMNS or (rows is not None and not len(rows)):
             return Costs(rereading)
-        density, work, unit = 1.0, 1.0, result_dtype(dtype).itemsize / 4
+        density = by_blas = 1.0
         if rows is not None:
-            split, scan = self._split(rows, None, rows.job_rows), _SCAN * width * (rows.storage != "sparse")
-            density, work = (
-                rows.cells / max(len(rows) * width, 1),
-                1 if split is None else (split.cost + scan) / (width**2 / 2),
-            )
+            density = rows.cells / max(len(rows) * width, 1)
+            if split := self._split(rows, None, rows.job_rows):
+                scan = 0 if rows.storage == "sparse" else _SCAN * width
+                by_blas = (split.cost + scan) / (width**2 / 2)
+        coarse = by_blas
         packs = rows is None or (rows.storage != "sparse" and rows.weights is None)
         order, length = sorted((height, width))
-        coarse = (
-            min(work, packed[1] / unit)
-            if packs and (packed := self.packed_products(dtype, order, length, True))
-            else work
-        )
-        return Costs(rereading, density, work if dtype == FLOAT64 else coarse, coarse)
+        if packs and (packing := self.packing(dtype, order, length, rounds=True)):
+            blas_cost = result_dtype(dtype).itemsize / 4
+            coarse = min(by_blas, packing.cost / blas_cost)
+        return Costs(rereading, density, by_blas if dtype == FLOAT64 else coarse, coarse)
 
     def few_eigenpairs(self, order: int, count: int) -> bool:
         """Say whether to ask LAPACK for only the leading pairs. A command would have to import SciPy for that."""
@@ -351,7 +370,7 @@ class Planner:
         return saving > self.loading
 
     def _at_once(self, rows: Rows) -> list[Plan]:
-        few = rows.cells <= self.few_cells and rows.weights is None and rows.storage in ("rows", "columns", "strided")
+        few = rows.cells <= self.few_cells and rows.weights is None and rows.storage in _IN_NUMPY
         return [Plan(FLOAT64, "at once", len(rows))] if few and rows.dtype in (FLOAT32, FLOAT64) else []
 
     def _tile_rows(self, rows: Rows, dtype: DType, least: int, split: Split | None) -> int:
@@ -367,7 +386,8 @@ class Planner:
             return None if rows.storage == "device" else self._compiled_split(rows, count, job_rows, origin)
         # With no origin yet, the split decides which columns are centred, and that depends on these rows' weights.
         known = {} if origin is None and rows.weights is not None else rows.splits
-        if (key := (count, origin is None or origin.nonzero()[0].tobytes())) not in known:
+        centred_columns = None if origin is None else origin.nonzero()[0].tobytes()
+        if (key := (count, centred_columns)) not in known:
             choose = self._compiled_split if count is None else self._sparse_split
             known[key] = choose(rows, count, job_rows, origin)
         return known[key]
@@ -403,11 +423,16 @@ FOR_A_PROGRAM = Planner()
 FOR_A_COMMAND = Planner(loading=_COMMAND_LOADING)
 
 
+def _in_whole_panels(rows: float) -> int:
+    return math.ceil(rows / _PANEL_ROWS) * _PANEL_ROWS
+
+
 def _product_cost(dense: Any, entries: Any, count: int) -> Any:
     return (dense + _STREAMED * entries) * count + _SCATTERED * entries
 
 
 def _cheapest_split(density: Vector, count: int | None) -> Split:
+    """Cost every split that takes the emptiest columns as the sparse ones, and return the best."""
     order = np.argsort(density, kind="stable")
     entries = np.append(0, np.cumsum(density[order[: np.count_nonzero(density <= _DENSEST)]]))
     dense = len(density) - np.arange(len(entries))

@@ -30,8 +30,10 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
-# BLAS wakes its threads for matrices of the first order or more, but they pay off only from the second.
-_WOKEN_FROM, _THREADED_FROM = 16, 1024
+# BLAS wakes its threads for matrices of this order or more.
+_WOKEN_FROM = 16
+# They pay off only from this order.
+_THREADED_FROM = 1024
 # Multiply-adds from which a product earns back the time that waking a thread takes.
 _SHARED_PRODUCT = 2**22
 # Seconds between polls of the queue. Callers poll, since Ctrl-C can leave a `threading.Condition` locked.
@@ -67,10 +69,10 @@ class _Threads:
 
         If this is interrupted, the next call repairs whatever was left half done.
         """
-        caller, me = self.caller, threading.get_ident()
-        if caller.in_run:
+        if self.caller.in_run:
             return
-        caller.limit = limit
+        me = threading.get_ident()
+        self.caller.limit = limit
         with self.lock:
             self.queue.pop(me, None)
             alone = not self.queue
@@ -89,6 +91,7 @@ class _Threads:
             time.sleep(_POLL)
 
     def impose(self, limit: int) -> None:
+        """Hold every BLAS to this limit, or to the user's own where that is lower."""
         libraries = [] if limit == _UNLIMITED else _blas_libraries()
         if self.imposed == (limit, len(libraries)):
             return

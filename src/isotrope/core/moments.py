@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from isotrope.core.arrays import ROUNDING, Array, Matrix, Vector, add_outer, column_squares
+from isotrope.core.arrays import FLOAT64, ROUNDING, Array, Matrix, Vector, add_outer, column_squares
 from isotrope.core.errors import InputError, option
 from isotrope.core.record import Fields, SavedFields
 
@@ -175,12 +175,8 @@ class Moments:
         else:
             add_outer(scatter, between, between)
         peaks = [peak for peak in (self.rounding_peak, other.rounding_peak) if peak is not None]
-        return Moments(
-            centre,
-            scatter,
-            self.rounding_error + other.rounding_error,
-            rounding_peak=np.max(peaks, 0) if peaks else None,
-        )
+        peak = np.max(peaks, 0) if peaks else None
+        return Moments(centre, scatter, self.rounding_error + other.rounding_error, rounding_peak=peak)
 
     def variance(self, ddof: float = 1) -> Vector:
         """Return each column's variance.
@@ -233,11 +229,16 @@ class Moments:
         >>> iso.Moments.of([[1, 1], [2, 3], [3, 2]]).correlation()[0]
         array([1. , 0.5])
         """
-        self.centre.degrees_of_freedom(0 if self.centre.rows > 1 else 1)
+        self.centre.degrees_of_freedom(0 if self.centre.rows > 1 else 1)  # Raises for too few rows.
         std = np.sqrt(np.where(self.sum_of_squares > 0, self.sum_of_squares, np.nan))
         correlation = np.clip(self.scatter / np.outer(std, std), -1, 1)
         np.fill_diagonal(correlation, std / std)
         return correlation
+
+
+def mean_squares(sample: Array, origin: Vector) -> Vector:
+    """Return each column's mean squared distance from an origin."""
+    return column_squares(np.subtract(sample, origin, dtype=FLOAT64)) / len(sample)
 
 
 def leaf_rows(width: int) -> int:

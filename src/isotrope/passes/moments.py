@@ -27,7 +27,7 @@ from isotrope.core.arrays import (
     column_squares,
     result_dtype,
 )
-from isotrope.core.moments import Centre, Moments, RFactor, leaf_rows, tsqr
+from isotrope.core.moments import Centre, Moments, RFactor, leaf_rows, mean_squares, tsqr
 from isotrope.core.resources import require_room
 from isotrope.sources.block import Block, Tile
 from isotrope.sources.buffers import frozen
@@ -52,18 +52,18 @@ _SHORT_ROW = 16
 
 def moments_of(source: Source, diagonal: bool = False) -> Moments:
     """Gather a source's scatter, or only its ``diagonal``, in one pass and to float64's precision."""
-    width, hidden = source.schema.width, source.imputed_scatter
+    width = source.schema.width
     if diagonal:
         moments = source.reduce(block_variances)
     else:
         require_room(3 * width**2, f"The covariance of {width:,} columns", "For its leading components, use PCA.")
         moments = source.reduce(partial(block_moments, precision="full"), width**2)
-    if hidden is None:
+    if (imputed := source.imputed_scatter) is None:
         return moments
     # Filled cells sit at their expected values, so their own variance has to be put back.
-    if hidden.ndim != moments.scatter.ndim:
-        hidden = np.diag(hidden)  # From a matrix to its diagonal, or the other way.
-    return replace(moments, scatter=moments.scatter + hidden)
+    if imputed.ndim != moments.scatter.ndim:
+        imputed = np.diag(imputed)  # From a matrix to its diagonal, or the other way.
+    return replace(moments, scatter=moments.scatter + imputed)
 
 
 def block_moments(block: Block, precision: Precision = "input") -> Moments:
@@ -100,22 +100,25 @@ def scatter_by(plan: Plan, block: Block) -> Moments | None:
     if plan.kernel == "at once":
         return at_once(block.values, diagonal=False)
     sample = block.sample()
-    origin, rounding, exact = _origin(sample, plan.split), ROUNDING[FLOAT64], False
+    origin = _origin(sample, plan.split)
     if plan.kernel == "packed":
         from isotrope.passes.packed import packed_scatter
 
         return None if has_wide_integers(block.dtype, origin) else packed_scatter(plan, block, origin, sample)
-    if plan.arithmetic == FLOAT32:
-        mean_squares = column_squares(np.subtract(sample, origin, dtype=FLOAT64)) / len(sample)
-        if exact := block.dtype.kind in "iub":
-            if (exact_rows := int(_EXACT_FLOAT32 / (1.5 * mean_squares.max() + 1))) < _SHORTEST_EXACT:
-                return None
-            plan = plan._replace(tile_rows=min(plan.tile_rows, exact_rows))
-        else:
-            origin, rounding = _dithered(origin, mean_squares, plan.split), _float32_rounding(sample)
-    sums = (
-        _scatter_by_loop(plan, block, origin) if plan.kernel == "loop" else _scatter_by_blas(plan, block, origin, exact)
-    )
+    rounding = ROUNDING[FLOAT64]
+    exact = plan.arithmetic == FLOAT32 and block.dtype.kind in "iub"
+    if exact:
+        exact_rows = int(_EXACT_FLOAT32 / (1.5 * mean_squares(sample, origin).max() + 1))
+        if exact_rows < _SHORTEST_EXACT:
+            return None
+        plan = plan._replace(tile_rows=min(plan.tile_rows, exact_rows))
+    elif plan.arithmetic == FLOAT32:
+        origin = _dithered(origin, np.sqrt(mean_squares(sample, origin)), plan.split)
+        rounding = _float32_rounding(sample)
+    if plan.kernel == "loop":
+        sums = _scatter_by_loop(plan, block, origin)
+    else:
+        sums = _scatter_by_blas(plan, block, origin, exact)
     return sums and Moments.from_sums(block.count, origin, *sums, rounding, len(block))
 
 
@@ -123,16 +126,18 @@ def scatter_by(plan: Plan, block: Block) -> Moments | None:
 def at_once(rows: Array, diagonal: bool) -> Moments | None:
     """Centre a small array of floats whole, in float64. Return None if anything is out of range."""
     count, width = rows.shape
-    origin, deviations = rows[0].astype(FLOAT64), rows.astype(FLOAT64, order="F" if width < _SHORT_ROW else "K")
+    origin = rows[0].astype(FLOAT64)
+    deviations = rows.astype(FLOAT64, order="F" if width < _SHORT_ROW else "K")
     deviations -= origin
+    # Each call's overhead shows at this size, so `fill`, `dot` and `argmax` stand in for `full`, `mean` and `max`.
     shares = np.empty(count)
     shares.fill(1 / count)
     shift = shares.dot(deviations)
     deviations -= shift
     scatter = column_squares(deviations) if diagonal else deviations.T.dot(deviations)
     rounding_error = ROUNDING[FLOAT64] * (scatter if diagonal else scatter.diagonal())
-    sound = UNDERFLOW[FLOAT64] < rounding_error[rounding_error.argmax()] < np.inf
-    return Moments(Centre(count, origin, shift, count), scatter, rounding_error) if sound else None
+    in_range = UNDERFLOW[FLOAT64] < rounding_error[rounding_error.argmax()] < np.inf
+    return Moments(Centre(count, origin, shift, count), scatter, rounding_error) if in_range else None
 
 
 def _origin(sample: Array, split: Split | None = None) -> Vector:
@@ -146,13 +151,13 @@ def _origin(sample: Array, split: Split | None = None) -> Vector:
     return origin
 
 
-def _dithered(origin: Vector, mean_squares: Vector, split: Split | None) -> Vector:
+def _dithered(origin: Vector, stds: Vector, split: Split | None) -> Vector:
     """Move each dense column's origin by its own small amount.
 
     Columns that are alike and hold few distinct values would otherwise round alike in float32, and their errors
     would add up along an axis instead of averaging out, as the error estimate assumes.
     """
-    moved = origin + _DITHER * np.sqrt(mean_squares) * (np.arange(len(origin)) * GOLDEN % 1 - 0.5)
+    moved = origin + _DITHER * stds * (np.arange(len(origin)) * GOLDEN % 1 - 0.5)
     if split:
         moved[split.sparse] = 0
     return moved.astype(FLOAT32).astype(FLOAT64)
@@ -169,22 +174,25 @@ def _scatter_by_blas(plan: Plan, block: Block, origin: Vector, exact: bool) -> t
     dtype, split = plan.arithmetic, plan.split
     width = len(split.dense) if split else block.width
     products, sums = block.zeros(width, width), block.zeros(width)
-    sparse, underflows, earlier = split and _SparseSums(split, dtype), False, np.zeros(width)
+    sparse = split and _SparseSums(split, dtype)
+    previous_squares = np.zeros(width)
+    underflows = False
     for tile in block.tiles(origin, dtype, plan.tile_rows, split):
         block.add_products(products, tile.dense, tile.dense)
         block.add_products(sums, tile.sqrt_weights, tile.dense)
         squares = block.fetch(products.diagonal()).copy()
-        peak, earlier = np.maximum((squares - earlier).max(initial=0), sparse.add(tile) if sparse else 0), squares
-        if not peak < (_EXACT_FLOAT32 if exact else np.inf):
+        sparse_peak = sparse.add(tile) if sparse else 0
+        tile_peak = np.maximum((squares - previous_squares).max(initial=0), sparse_peak)
+        if not tile_peak < (_EXACT_FLOAT32 if exact else np.inf):
             return None
+        previous_squares = squares
         if squares.min(initial=1) < UNDERFLOW[dtype] and not exact:
             underflows = underflows or bool(tile.dense[:, np.flatnonzero(squares < UNDERFLOW[dtype])].any())
     products, sums = block.fetch(products), block.fetch(sums)
     if sparse:
         products, sums = sparse.merged(products, sums)
-        underflows = underflows or bool(
-            ((sparse.sum_of_squares > 0) & (sparse.sum_of_squares < UNDERFLOW[dtype])).any()
-        )
+        tiny = (sparse.sum_of_squares > 0) & (sparse.sum_of_squares < UNDERFLOW[dtype])
+        underflows = underflows or bool(tiny.any())
     # In float64 there is nothing to hand over to, so only data that underflows in every column is refused.
     lost = underflows and (dtype == FLOAT32 or products.diagonal().max() < UNDERFLOW[dtype])
     return None if lost else (sums, products)
@@ -193,7 +201,8 @@ def _scatter_by_blas(plan: Plan, block: Block, origin: Vector, exact: bool) -> t
 def _scatter_by_loop(plan: Plan, block: Block, origin: Vector) -> tuple[Vector, Matrix] | None:
     from isotrope.compute.kernels.narrow import add_scatter, scatter_scratch
 
-    dtype, sums, upper = plan.arithmetic, np.zeros(block.width), np.zeros((block.width, block.width))
+    dtype = plan.arithmetic
+    sums, upper = np.zeros(block.width), np.zeros((block.width, block.width))
     add_scatter(frozen(block.values), *scatter_scratch(origin, dtype), sums, upper)
     upper = np.triu(upper)
     # Near a large origin, even neighbouring floats differ by too much for the square to underflow. A sum of 0 is then
@@ -229,7 +238,8 @@ class _SparseSums:
         """Put these beside the dense columns' sums, in the columns' own order."""
         from isotrope.compute.kernels.sparse import assemble
 
-        dense, sparse, width = self.split.dense, self.split.sparse, len(self.split.places)
+        dense, sparse = self.split.dense, self.split.sparse
+        width = len(dense) + len(sparse)
         all_products, all_sums = np.empty((width, width)), np.empty(width)
         assemble(dense, sparse, products, self.cross, self.pairs, self.sum_of_squares, all_products)
         all_sums[dense], all_sums[sparse] = sums, self.sums
@@ -244,10 +254,16 @@ def variances_by(plan: Plan, block: Block) -> Moments | None:
     origin = _origin(block.sample(_ROUGH_SAMPLE), plan.split)
     if plan.kernel == "loop" and has_wide_integers(block.dtype, origin):
         return None
-    sums, squares = (_variances_by_loop if plan.kernel == "loop" else _variances_by_blas)(plan, block, origin)
-    if not np.isfinite(squares).all() or (squares.max() < UNDERFLOW[FLOAT64] and sums.any()):
+    gather = _variances_by_loop if plan.kernel == "loop" else _variances_by_blas
+    sums, squares = gather(plan, block, origin)
+    if _out_of_range(squares, sums):
         return None
     return Moments.from_sums(block.count, origin, sums, squares, ROUNDING[FLOAT64], len(block))
+
+
+def _out_of_range(squares: Vector, unsquared: Array) -> bool:
+    """Say whether some sum of squares overflowed, or all underflowed although the numbers are not all zero."""
+    return bool(not np.isfinite(squares).all() or (squares.max() < UNDERFLOW[FLOAT64] and unsquared.any()))
 
 
 def _variances_by_loop(plan: Plan, block: Block, origin: Vector) -> Matrix:
@@ -263,15 +279,17 @@ def _variances_by_loop(plan: Plan, block: Block, origin: Vector) -> Matrix:
 
 
 def _variances_by_blas(plan: Plan, block: Block, origin: Vector) -> Matrix:
-    total, split = np.zeros((2, block.width)), plan.split
-    dense, sparse = split.dense if split else slice(None), np.zeros((2, len(split.sparse) if split else 0))
+    split = plan.split
+    dense = split.dense if split else slice(None)
+    total = np.zeros((2, block.width))
+    sparse_total = np.zeros((2, len(split.sparse) if split else 0))
     for tile in block.tiles(origin, FLOAT64, plan.tile_rows, split):
         total[0, dense] += block.fetch(tile.sqrt_weights @ tile.dense)
         total[1, dense] += block.column_squares(tile.dense)
         if tile.sparse:
-            tile.sparse.add_sums(tile.sqrt_weights, *sparse)
+            tile.sparse.add_sums(tile.sqrt_weights, *sparse_total)
     if split:
-        total[:, split.sparse] = sparse
+        total[:, split.sparse] = sparse_total
     return total
 
 
@@ -281,7 +299,8 @@ def block_r_factor(block: Block) -> RFactor:
     centre, factor = _no_moments(block).centre, np.zeros((0, block.width))
     if not block.count:
         return RFactor(centre, factor)
-    origin, step = _origin(block.sample()), min(block.step(FLOAT64, 8 * block.width), 2 * leaf_rows(block.width))
+    origin = _origin(block.sample())
+    step = min(block.step(FLOAT64, 8 * block.width), 2 * leaf_rows(block.width))
     for tile in block.tiles(origin, FLOAT64, step):
         sqrt_weights, rows = block.fetch(tile.sqrt_weights), block.fetch(tile.dense)
         count = len(sqrt_weights) if block.weights is None else float(block.weights[tile.rows].sum())
@@ -289,8 +308,6 @@ def block_r_factor(block: Block) -> RFactor:
         centre, between = centre.join(Centre(count, origin, shift))
         factor = tsqr(factor, rows - sqrt_weights[:, None] * shift, between)
     found = RFactor(centre, factor)
-    if not np.isfinite(found.sum_of_squares).all() or (
-        found.sum_of_squares.max() < UNDERFLOW[FLOAT64] and factor.any()
-    ):
+    if _out_of_range(found.sum_of_squares, factor):
         block.refuse()
     return found

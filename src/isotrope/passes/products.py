@@ -28,18 +28,22 @@ class Multiplier:
     """
 
     def __init__(self, plan: Plan, block: Block, matrix: Array, pad: bool = False) -> None:
-        self.plan, self.block, self.count, dtype = plan, block, matrix.shape[1], matrix.dtype
-        dense = len(plan.split.dense) if plan.split else block.width
-        self.loops, self.origin = plan.kernel == "loop", np.zeros(dense, dtype)
+        self.plan, self.block = plan, block
+        self.count = matrix.shape[1]
+        self.loops = plan.kernel == "loop"
+        dtype = matrix.dtype
+        n_dense = len(plan.split.dense) if plan.split else block.width
+        self.loop_origin = np.zeros(n_dense, dtype)  # What the compiled loop subtracts from each tile.
         if self.loops and pad:
             from isotrope.compute.kernels.narrow import in_whole_units
 
             if spare := in_whole_units(self.count, dtype) - self.count:
                 matrix = np.hstack([matrix, np.zeros((len(matrix), spare), dtype)])
         if split := plan.split:
-            self.sparse = aligned(len(split.sparse), matrix.shape[1], dtype, matrix[split.sparse] if dense else matrix)
+            sparse_part = matrix[split.sparse] if n_dense else matrix
+            self.sparse = aligned(len(split.sparse), matrix.shape[1], dtype, sparse_part)
             matrix = matrix[split.dense]
-        self.matrix = aligned(dense, matrix.shape[1], dtype, matrix) if self.loops else block.send(matrix)
+        self.matrix = aligned(n_dense, matrix.shape[1], dtype, matrix) if self.loops else block.send(matrix)
 
     def tiles(self, origin: Array, centred: bool = False) -> Iterator[Tile]:
         """Yield the tiles to multiply. Unless the caller needs them ``centred``, the loop may take the origin off."""
@@ -49,8 +53,8 @@ class Multiplier:
             from isotrope.compute.kernels.narrow import products_scratch
 
             if as_stored and not (centred or plan.split):
-                self.origin, origin = origin, self.origin
-            self.scratch = products_scratch(self.origin)
+                self.loop_origin, origin = origin, self.loop_origin  # The tiles get zeros, and so need no copy.
+            self.scratch = products_scratch(self.loop_origin)
         return block.tiles(origin, plan.arithmetic, plan.tile_rows, plan.split)
 
     def add_products(self, tile: Tile, image: Any, cross: Any = None) -> None:
@@ -61,7 +65,7 @@ class Multiplier:
             from isotrope.compute.kernels.narrow import add_products
 
             part = aligned(0 if cross is None else len(cross), len(self.matrix), image.dtype)
-            add_products(frozen(tile.dense), self.origin, self.scratch, self.matrix, image, part)
+            add_products(frozen(tile.dense), self.loop_origin, self.scratch, self.matrix, image, part)
             if cross is not None:
                 cross += part
         elif len(self.matrix):
@@ -89,12 +93,14 @@ def _matmul(left: Any, right: Any, out: Any) -> Any:
 def apply(affine: Affine, block: Block, out: Any) -> None:
     """Write the block's image into ``out``."""
     dtype = result_dtype(block.dtype)
-    in_place, affine = block.on_host and out.dtype == dtype, affine.cast(dtype)
-    plain = affine.diagonal is None
-    plan = block.planner.product(block, affine.factors[0].shape[1], dtype, affine.origin if plain else None)
+    affine = affine.cast(dtype)
+    in_place = block.on_host and out.dtype == dtype
+    centred = affine.diagonal is not None  # The diagonal term needs every column dense and centred.
+    plan = block.planner.product(block, affine.factors[0].shape[1], dtype, None if centred else affine.origin)
     first = Multiplier(plan, block, affine.factors[0], pad=True)
-    second, bias = block.send(affine.factors[1]) if len(affine.factors) > 1 else None, block.send(affine.bias)
-    for tile in first.tiles(affine.origin, centred=not plain):
+    second = block.send(affine.factors[1]) if len(affine.factors) > 1 else None
+    bias = block.send(affine.bias)
+    for tile in first.tiles(affine.origin, centred):
         target = out[tile.rows] if in_place else None
         image = first.times(tile, target if second is None else None)
         if second is not None:
@@ -149,19 +155,20 @@ class Product:
 
 
 @np.errstate(all="ignore")
-def product(affine: Affine, dtype: DType, once: bool, block: Block) -> Product:
+def product(affine: Affine, dtype: DType, block: Block, once: bool = False) -> Product:
     """Form the image Y of the rows X under a map, and then Y'X, each tile while it is in cache.
 
     A pass that is made only ``once`` also gathers Y'Y, which an iteration has no use for.
     """
     affine, width = affine.cast(dtype), affine.width
-    plan = block.planner.product(
-        block, width, dtype, affine.origin if block.count else None, 2 if once else ITERATION_PASSES
-    )
-    first, split, bias = Multiplier(plan, block, affine.factors[0]), plan.split, block.send(affine.bias)
+    passes = 2 if once else ITERATION_PASSES
+    plan = block.planner.product(block, width, dtype, affine.origin if block.count else None, passes)
+    split = plan.split
+    first = Multiplier(plan, block, affine.factors[0])
+    bias = block.send(affine.bias)
     cross, sums = block.zeros(width, len(first.matrix)), block.zeros(width)
-    gram = block.zeros(*(width, width) if once else (0, 0))
-    sparse = aligned(len(split.sparse) if split else 0, width, dtype)
+    gram = block.zeros(width, width) if once else block.zeros(0, 0)
+    sparse_cross = aligned(len(split.sparse) if split else 0, width, dtype)
     for tile in first.tiles(affine.origin):
         image = tile.sqrt_weights[:, None] * bias
         first.add_products(tile, image, cross)
@@ -169,11 +176,12 @@ def product(affine: Affine, dtype: DType, once: bool, block: Block) -> Product:
         if once:
             block.add_products(gram, image, image)
         if tile.sparse:
-            tile.sparse.add_transposed_product(image, sparse)
+            tile.sparse.add_transposed_product(image, sparse_cross)
     cross = block.fetch(cross)
     if split and len(split.dense):
-        dense, cross = cross, np.empty((width, block.width))
-        cross[:, split.dense], cross[:, split.sparse] = dense, sparse.T
+        dense_cross = cross
+        cross = np.empty((width, block.width))
+        cross[:, split.dense], cross[:, split.sparse] = dense_cross, sparse_cross.T
     elif split:
-        cross = sparse.T.astype(FLOAT64, order="C")
+        cross = sparse_cross.T.astype(FLOAT64, order="C")
     return Product(cross, block.fetch(sums), block.fetch(gram))

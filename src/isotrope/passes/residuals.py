@@ -22,13 +22,15 @@ def project(
 ) -> Iterator[tuple[slice, Any, Any]]:
     """Yield the scores and the residuals of a few rows at a time, each row scaled by the root of its weight."""
     affine = standardization.map_in(axes.T)
-    rest, bias, vectors = map(block.send, (standardization.centre.less(affine.origin), affine.bias, axes))
+    shift = block.send(standardization.centre.less(affine.origin))
+    bias, vectors = block.send(affine.bias), block.send(axes)
     factor = _multiplier(block, affine.factors[0])
     for tile in factor.tiles(affine.origin, centred=True):
         sqrt_weights = 1 if block.weights is None else tile.sqrt_weights[:, None]
-        scores, residuals = factor.times(tile, None) + sqrt_weights * bias, None
+        scores = factor.times(tile, None) + sqrt_weights * bias
+        residuals = None
         if with_residuals:
-            residuals = tile.dense - sqrt_weights * rest
+            residuals = tile.dense - sqrt_weights * shift
             if standardization.scale is not None:
                 residuals /= block.send(standardization.scale)
             residuals -= scores @ vectors
@@ -46,23 +48,31 @@ def squared_distances(
     Pythagoras gives Q in half the work of forming the residuals. From the first rows where that would cancel, they are
     formed after all.
     """
-    affine, done = standardization.map_in(axes.T), 0
-    rest, scale = standardization.centre.less(affine.origin), standardization.scale
-    scaled_rest = rest if scale is None else rest / scale**2
-    factor, offset = _multiplier(block, np.column_stack([affine.factors[0], scaled_rest])), float(rest @ scaled_rest)
+    affine = standardization.map_in(axes.T)
+    scale = standardization.scale
+    # A tile t is centred only on the origin, so a row's squared length is |t|^2 + |shift|^2 - 2 t'shift, in scaled
+    # units. One more column in the product gives the last term.
+    shift = standardization.centre.less(affine.origin)
+    scaled_shift = shift if scale is None else shift / scale**2
+    squared_shift = float(shift @ scaled_shift)
+    factor = _multiplier(block, np.column_stack([affine.factors[0], scaled_shift]))
+    bias = block.send(affine.bias)
     # This is the identity, but for however far the axes are from orthonormal.
-    bias, metric = block.send(affine.bias), block.send(2 * np.eye(len(axes)) - axes @ axes.T)
+    metric = block.send(2 * np.eye(len(axes)) - axes @ axes.T)
+    done = 0
     for tile in factor.tiles(affine.origin, centred=True):
         image = factor.times(tile, None)
-        scores, scaled = image[:, :-1] + bias, tile.dense if scale is None else tile.dense / block.send(scale)
-        lengths = block.column_squares(scaled.T) + offset
+        scores = image[:, :-1] + bias
+        scaled = tile.dense if scale is None else tile.dense / block.send(scale)
+        lengths = block.column_squares(scaled.T) + squared_shift
         q = lengths - block.fetch(2 * image[:, -1] + ((scores @ metric) * scores).sum(1))
         if not (q >= _LEAST_SHARE * lengths).all():
             break
         done = tile.rows.stop
         yield tile.rows, scores, q
-    for rows, scores, residuals in project(standardization, axes, block[done:]) if done < len(block) else ():
-        yield slice(done + rows.start, done + rows.stop), scores, block.column_squares(residuals.T)
+    if done < len(block):
+        for rows, scores, residuals in project(standardization, axes, block[done:]):
+            yield slice(done + rows.start, done + rows.stop), scores, block.column_squares(residuals.T)
 
 
 def _multiplier(block: Block, matrix: Matrix) -> Multiplier:
@@ -81,16 +91,16 @@ class ResidualSums:
 
     @classmethod
     def of(cls, standardization: Standardization, axes: Matrix, probes: Matrix, block: Block) -> ResidualSums:
-        total, sent = 0.0, block.send(probes)
+        total = 0.0
+        vectors = block.send(probes)
         gram, cross, images = block.zeros(len(axes), len(axes)), block.zeros(*axes.shape), block.zeros(*probes.shape)
         for _, scores, residuals in project(standardization, axes, block):
             total += float(np.sum(block.column_squares(residuals)))
             block.add_products(gram, scores, scores)
             block.add_products(cross, scores, residuals)
-            block.add_products(images, residuals @ sent.T, residuals)
+            block.add_products(images, residuals @ vectors.T, residuals)
         return cls(total, *map(block.fetch, (gram, cross, images)))
 
     def __add__(self, other: ResidualSums) -> ResidualSums:
-        return ResidualSums(
-            *(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        total = self.sum_of_squares + other.sum_of_squares
+        return ResidualSums(total, self.gram + other.gram, self.cross + other.cross, self.images + other.images)

@@ -13,7 +13,7 @@ from isotrope.core.arrays import Matrix, Vector
 _EPS = float(np.finfo(float).eps)
 # Normalising a direction magnifies its rounding. If its squared length is at least this share of the largest, it stays
 # orthogonal to working precision, and needs no further round.
-_SOUND = 1e-2
+_WELL_CONDITIONED = 1e-2
 
 
 def orthonormal(rows: Matrix, basis: Matrix, near: int = 0) -> tuple[Matrix, Matrix]:
@@ -21,29 +21,32 @@ def orthonormal(rows: Matrix, basis: Matrix, near: int = 0) -> tuple[Matrix, Mat
 
     ``rows`` is overwritten. It should have next to nothing along the vectors before ``near``.
     """
-    along, mix = np.zeros((len(rows), len(basis))), np.eye(len(rows))
-    along[:, near:] = _take_out(rows, basis[near:])
-    floor = 0.0
+    # Throughout, the given rows equal in_basis @ basis + in_rows @ rows.
+    in_basis, in_rows = np.zeros((len(rows), len(basis))), np.eye(len(rows))
+    in_basis[:, near:] = _project_out(rows, basis[near:])
+    rank_tolerance = 0.0
     while len(rows):
-        part = _take_out(rows, basis)
-        along += mix @ part
-        sizes, turn = np.linalg.eigh(rows @ rows.T)
-        floor = floor or _EPS**2 * max(sizes[-1], np.vdot(along, along))
+        removed = _project_out(rows, basis)
+        in_basis += in_rows @ removed
+        squares, rotation = np.linalg.eigh(rows @ rows.T)
+        rank_tolerance = rank_tolerance or _EPS**2 * max(squares[-1], np.vdot(in_basis, in_basis))
         # What is too weak for this round to measure is stretched as far as is safe, and measured in the next.
-        lengths = np.sqrt(np.maximum(sizes, len(sizes) * _EPS * sizes[-1]))
-        mix = mix @ turn * lengths
-        real = np.einsum("ij,ij->j", mix, mix) > floor
-        rows, mix = times((turn[:, real] / lengths[real]).T, rows), mix[:, real]
-        if sizes[real].min(initial=np.inf) > _SOUND * max(sizes[-1], np.vdot(part, part)):
+        lengths = np.sqrt(np.maximum(squares, len(squares) * _EPS * squares[-1]))
+        in_rows = in_rows @ rotation * lengths
+        kept = np.einsum("ij,ij->j", in_rows, in_rows) > rank_tolerance
+        rows = times((rotation[:, kept] / lengths[kept]).T, rows)
+        in_rows = in_rows[:, kept]
+        if squares[kept].min(initial=np.inf) > _WELL_CONDITIONED * max(squares[-1], np.vdot(removed, removed)):
             break
-    return rows, np.hstack([along, mix])
+    return rows, np.hstack([in_basis, in_rows])
 
 
-def _take_out(rows: Matrix, basis: Matrix) -> Matrix:
-    part = times(rows, basis.T)
+def _project_out(rows: Matrix, basis: Matrix) -> Matrix:
+    """Take the basis out of the rows in place, and return their coordinates in it."""
+    coordinates = times(rows, basis.T)
     if len(basis):
-        rows -= times(part, basis)
-    return part
+        rows -= times(coordinates, basis)
+    return coordinates
 
 
 class _Cycle(NamedTuple):
@@ -70,13 +73,16 @@ class Basis:
 
     def __init__(self, start: Matrix, locked: Matrix, basis_size: int) -> None:
         first, coordinates = orthonormal(start.copy(), locked)
-        self.used, self.known, self.locked = 0, len(first), len(locked)
-        self.stored = np.empty((self.locked + basis_size + self.known, start.shape[1]))
-        self.vectors, self.images = self.stored[self.locked :], np.zeros((basis_size, basis_size + self.known))
-        self.stored[: self.locked], self.vectors[: self.known] = locked, first
+        self.used, self.known = 0, len(first)
+        self.n_locked = len(locked)
+        self.stored = np.empty((self.n_locked + basis_size + self.known, start.shape[1]))
+        self.stored[: self.n_locked] = locked
+        self.vectors = self.stored[self.n_locked :]
+        self.vectors[: self.known] = first
+        self.images = np.zeros((basis_size, basis_size + self.known))
         # The coordinates of the block that this cycle began with, and the cycles before it.
         self.start = np.zeros((len(start), len(self.vectors)))
-        self.start[:, : self.known] = coordinates[:, self.locked :]
+        self.start[:, : self.known] = coordinates[:, self.n_locked :]
         self.cycles: list[_Cycle] = []
 
     @property
@@ -88,29 +94,30 @@ class Basis:
         new = slice(self.used, self.used + count)
         # By symmetry, their images lie along only those vectors whose images lay along them.
         near = int(np.append(self.images[: self.used, new].any(axis=1), True).argmax())
-        before = self.stored[: self.locked + self.known]
-        fresh, coordinates = orthonormal(apply(self.vectors[new]), before, self.locked + near)
+        before = self.stored[: self.n_locked + self.known]
+        fresh, coordinates = orthonormal(apply(self.vectors[new]), before, self.n_locked + near)
         self.vectors[self.known : self.known + len(fresh)] = fresh
         self.used, self.known = new.stop, self.known + len(fresh)
-        self.images[new, : self.known] = coordinates[:, self.locked :]
+        self.images[new, : self.known] = coordinates[:, self.n_locked :]
 
-    def prefer(self, directions: Matrix) -> None:
+    def rotate_towards(self, directions: Matrix) -> None:
         """Rotate the waiting vectors so that the first of them span ``directions``, given in their coordinates."""
-        waiting, turn = slice(self.used, self.known), np.linalg.qr(directions.T, mode="complete")[0]
-        self.vectors[waiting] = times(turn.T, self.vectors[waiting])
-        self.images[: self.used, waiting] = self.images[: self.used, waiting] @ turn
-        self.start[:, waiting] = self.start[:, waiting] @ turn
+        waiting = slice(self.used, self.known)
+        rotation = np.linalg.qr(directions.T, mode="complete")[0]
+        self.vectors[waiting] = times(rotation.T, self.vectors[waiting])
+        self.images[: self.used, waiting] = self.images[: self.used, waiting] @ rotation
+        self.start[:, waiting] = self.start[:, waiting] @ rotation
 
     def _cycle(self, values: Vector, coefficients: Matrix) -> _Cycle:
         used, waiting = slice(self.used), slice(self.used, self.known)
         return _Cycle(
             values,
-            coefficients @ self.images[used, waiting],
-            coefficients @ self.start[:, used].T,
-            self.start[:, waiting].T,
+            residuals=coefficients @ self.images[used, waiting],
+            start_in_ritz=coefficients @ self.start[:, used].T,
+            start_in_waiting=self.start[:, waiting].T,
         )
 
-    def hidden(self, values: Vector, coefficients: Matrix, point: complex) -> float:
+    def missed_length(self, values: Vector, coefficients: Matrix, point: complex) -> float:
         """Bound the length that the starting vectors have along any eigenvector whose eigenvalue is near ``point``.
 
         ``values`` and ``coefficients`` are all the Ritz pairs. Any longer, and iteration would have amplified that
@@ -126,7 +133,8 @@ class Basis:
         """Keep, of the used vectors, only the leading Ritz vectors: a thick restart."""
         self.cycles.append(self._cycle(values, coefficients))
         self.start = np.eye(self.waiting, len(self.vectors), kept)
-        waiting, values, coefficients = slice(self.used, self.known), values[:kept], coefficients[:kept]
+        waiting = slice(self.used, self.known)
+        values, coefficients = values[:kept], coefficients[:kept]
         images = np.hstack([np.diag(values), coefficients @ self.images[: self.used, waiting]])
         self.vectors[:kept] = times(coefficients, self.vectors[: self.used])
         self.vectors[kept : kept + self.waiting] = self.vectors[waiting]

@@ -41,8 +41,9 @@ _kept_probes = lru_cache(8)(_drawn_probes)
 
 def fault_in(estimate: Estimate) -> str | None:
     """Return the first fact that an estimate contradicts, or None. Each comparison is one that NaN fails."""
-    standardization, squares = estimate.standardization, estimate.standardization.scaled_sum_of_squares
-    total, (rtol, atol) = standardization.total, TOLERANCES[standardization.schema.dtype]
+    standardization = estimate.standardization
+    total = standardization.total
+    rtol, atol = TOLERANCES[standardization.schema.dtype]
     if not len(eigenvalues := estimate.eigenvalues):
         return "no component was found" if total else None
     kept = min(estimate.count, len(eigenvalues))
@@ -54,7 +55,7 @@ def fault_in(estimate: Estimate) -> str | None:
     if estimate.whole and not sums[-1] >= (1 - _SQUARED * rtol) * total:
         return "the variances add up to less than the total"
     # Schur's inequality: eigenvalues majorize the diagonal.
-    longest = np.sort(squares)[: -kept - 1 : -1].cumsum()
+    longest = np.sort(standardization.scaled_sum_of_squares)[: -kept - 1 : -1].cumsum()
     if np.count_nonzero(sums[:kept] >= (1 - _SQUARED * rtol) * longest) < kept:
         return "the leading variances are less than those of the longest columns"
     if len(axes := estimate.axes[:kept]) < kept or not _is_orthonormal(axes, rtol):
@@ -70,7 +71,9 @@ def _is_orthonormal(axes: Matrix, rtol: float) -> bool:
 
 def _probed(sketch: Sketch, shares: Vector, total: float, rtol: float, atol: float) -> str | None:
     """Compare the eigenpairs with the probes' images. Eigenvalues are ``shares`` of the total, so none overflows."""
-    vectors, images, count = sketch.vectors[: len(shares)], sketch.images / total, len(sketch.probes)
+    count = len(sketch.probes)
+    vectors = sketch.vectors[: len(shares)]
+    images = sketch.images / total
     along, image_along = sketch.probes.dot(vectors.T), images.dot(vectors.T)
     allowed = _PROBE_RTOL * rtol * shares + _PROBE_ATOL * atol * math.sqrt(shares[0])
     if not abs((image_along - along * shares) / allowed).max() <= math.sqrt(count):

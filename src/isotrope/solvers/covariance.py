@@ -17,7 +17,14 @@ from isotrope.passes.moments import block_moments
 from isotrope.solvers.check import probes
 from isotrope.solvers.eigh import MatrixError, eigenpairs
 from isotrope.solvers.equilibrate import equilibrated_eigh
-from isotrope.solvers.estimate import Estimate, Request, Sketch, rank_limit, wants_all
+from isotrope.solvers.estimate import (
+    Estimate,
+    Request,
+    Sketch,
+    needs_relative_accuracy,
+    rank_limit,
+    with_constant_columns,
+)
 from isotrope.solvers.refine import refine
 from isotrope.sources.source import Source
 
@@ -37,21 +44,20 @@ _EXACT = 1e-10
 def solve(source: Source, request: Request) -> Estimate | None:
     """Return None where squaring the data loses digits that cannot be won back."""
     schema, truncation = source.schema, request.truncation
-    near_square = (
-        truncation.count is None and not truncation.by_variance and source.estimated_rows < _NEAR_SQUARE * schema.width
-    )
-    ladder: tuple[Precision, ...] = ("full",) if near_square else ("input", "full")
+    needs_weak_values = truncation.count is None and not truncation.by_variance
+    near_square = source.estimated_rows < _NEAR_SQUARE * schema.width
+    ladder: tuple[Precision, ...] = ("full",) if needs_weak_values and near_square else ("input", "full")
     for precision in ladder:
         moments = source.reduce(partial(block_moments, precision=precision), schema.width**2)
         estimate = from_moments(moments, schema, request)
         final = precision == "full" or moments.rounding_error.sum() <= _EXACT * moments.sum_of_squares.sum()
-        if not (estimate.has_all_axes or estimate.residual_is_sure()):
+        if not (estimate.has_all_axes or estimate.residual_meets_tolerance()):
             estimate = from_moments(moments, schema, request, whole=True)
-        if not estimate.residual_is_sure():
+        if not estimate.residual_meets_tolerance():
             if not final:  # Rounding hides the unkept values, which counts and outlier limits need.
                 continue
             if estimate.standardization.is_graded:
-                estimate = from_moments(moments, schema, request, graded=True)
+                estimate = from_moments(moments, schema, request, equilibrate=True)
         if estimate.meets_tolerance():
             return estimate
         if (refined := _refined(estimate, moments, source, final)) or final:
@@ -61,19 +67,22 @@ def solve(source: Source, request: Request) -> Estimate | None:
 
 def _refined(estimate: Estimate, moments: Moments, source: Source, final: bool) -> Estimate | None:
     """Bring an estimate within tolerance without gathering the scatter again, or return None."""
-    standardization, request, width = estimate.standardization, estimate.request, source.schema.width
-    if _needs_equilibration(standardization, request) or standardization.centre.rows < width:
+    standardization, request = estimate.standardization, estimate.request
+    height, width = standardization.centre.rows, source.schema.width
+    if _needs_equilibration(standardization, request) or height < width:
         return None
     if not estimate.has_all_axes:
         estimate = from_moments(moments, source.schema, request, whole=True)
         if estimate.meets_tolerance():
             return estimate
     # Often the scatter is accurate, and the weak axes were lost only because the columns' units differ.
-    if _EQUILIBRATION * width**2 < standardization.centre.rows * np.count_nonzero(estimate.exceeds_tolerance()):
-        equilibrated = from_moments(moments, source.schema, request, graded=True)
+    if _EQUILIBRATION * width**2 < height * np.count_nonzero(estimate.exceeds_tolerance()):
+        equilibrated = from_moments(moments, source.schema, request, equilibrate=True)
         if equilibrated.meets_tolerance():
             return equilibrated
-    for _ in range(_REFINEMENT_ROUNDS if standardization.centre.rows * width**2 > request.planner.small_job else 0):
+    if height * width**2 <= request.planner.small_job:
+        return None
+    for _ in range(_REFINEMENT_ROUNDS):
         inexact = estimate.exceeds_tolerance()
         if not inexact.any() or (not final and inexact.mean() > _REFINED_SHARE):
             break
@@ -84,7 +93,7 @@ def _refined(estimate: Estimate, moments: Moments, source: Source, final: bool) 
 
 
 def _needs_equilibration(standardization: Standardization, request: Request) -> bool:
-    return (request.invert or wants_all(standardization, request)) and standardization.is_graded
+    return needs_relative_accuracy(standardization, request) and standardization.is_graded
 
 
 def standardized_scatter(
@@ -94,33 +103,47 @@ def standardized_scatter(
     scatter, error = moments.scatter, MatrixError(moments.rounding_error, moments.rounding_peak)
     if not request.center:
         offset = moments.mean * moments.count**0.5
-        scatter, error = scatter.copy(), error._replace(entries=error.entries + ROUNDING[FLOAT64] * offset**2)
+        scatter = scatter.copy()
+        error = error._replace(entries=error.entries + ROUNDING[FLOAT64] * offset**2)
         add_outer(scatter, offset, offset)
     if (scale := standardization.scale) is not None:
-        scatter, error = scatter / scale / scale[:, None], error.mapped(lambda part: part / scale**2)
+        scatter = scatter / scale / scale[:, None]
+        error = error.mapped(lambda part: part / scale**2)
     return scatter, error
 
 
 def from_moments(
-    moments: Moments, schema: Schema, request: Request, whole: bool = False, graded: bool = False
+    moments: Moments, schema: Schema, request: Request, whole: bool = False, equilibrate: bool = False
 ) -> Estimate:
-    """Decompose a scatter: ``whole`` for every axis, and ``graded`` for each value to its own size."""
+    """Decompose a scatter: ``whole`` for every axis, and ``equilibrate`` for each value to its own size."""
     standardization = request.standardization(schema, moments.centre, moments.sum_of_squares)
     scatter, error = standardized_scatter(moments, standardization, request)
-    vectors, total_error = probes(schema.width), error.of_trace(scatter)
+    total_error = error.of_trace(scatter)
+    limit = rank_limit(standardization, request)
+    vectors = probes(schema.width)
     images = vectors.dot(scatter)
     # Constant columns stay out, so that every axis is exactly zero on them.
-    varying, limit = standardization.sum_of_squares.nonzero()[0], rank_limit(standardization, request)
+    varying = standardization.sum_of_squares.nonzero()[0]
     if len(varying) < schema.width:
-        scatter, error = scatter.take(varying, 0).take(varying, 1), error.mapped(lambda part: part[varying])
-    if graded or _needs_equilibration(standardization, request):
+        scatter = scatter.take(varying, 0).take(varying, 1)
+        error = error.mapped(lambda part: part[varying])
+    if equilibrate or _needs_equilibration(standardization, request):
         values, axes, errors = equilibrated_eigh(scatter, error).first(limit)
     else:
         wanted = replace(request, truncation=Truncation()) if whole else request
         values, axes, errors = eigenpairs(scatter, error, limit, TOLERANCES[schema.dtype][0], wanted)
-    independent = error.deviations(values, axes)
+    independent = error.deviations(values, axes) if request.truncation.by_variance else None
     if len(varying) < schema.width:
-        narrow, axes = axes, np.zeros((len(axes), schema.width))
-        axes[:, varying] = narrow
-    sketch, whole = Sketch(vectors, images, values, axes), len(values) == limit
-    return Estimate(standardization, request, values, errors, axes, whole, sketch, moments, total_error, independent)
+        axes = with_constant_columns(axes, varying, schema.width)
+    return Estimate(
+        standardization,
+        request,
+        values,
+        errors,
+        axes,
+        whole=len(values) == limit,
+        sketch=Sketch(vectors, images, values, axes),
+        stats=moments,
+        total_error=total_error,
+        independent=independent,
+    )

@@ -30,8 +30,10 @@ from isotrope.solvers.lanczos import (
 
 # How far LAPACK's eigenvalues may be off, as a share of the largest.
 _LAPACK_ERROR = 16 * float(np.finfo(float).eps)
-# The same in float32. Vectors that are orthogonal to that precision are so to its square after one Newton step.
-_FLOAT32_ERROR, _NEWTON_ERROR = 8 * float(np.finfo(FLOAT32).eps), 1e-11
+# The same in float32.
+_FLOAT32_ERROR = 8 * float(np.finfo(FLOAT32).eps)
+# Vectors that are orthogonal to float32's precision are so to about its square after one Newton step.
+_NEWTON_ERROR = 1e-11
 # An eigenvalue of stochastically rounded data errs by more than this many standard deviations once in 500 million.
 _DEVIATIONS = 6.0
 # Pairs found beyond those that are kept, which open a gap below them and show how many values lie close.
@@ -80,12 +82,11 @@ class MatrixError(NamedTuple):
         return MatrixError(function(self.entries), None if self.peak is None else function(self.peak))
 
     def of_trace(self, matrix: Matrix) -> float:
-        random = (
-            0
-            if self.peak is None
-            else 2 * _DEVIATIONS * np.linalg.norm(np.sqrt(np.abs(matrix.diagonal())) * np.sqrt(self.peak))
-        )
-        return float(np.add.reduce(self.entries) + random)
+        """Bound the error of the matrix's trace."""
+        error = np.add.reduce(self.entries)
+        if self.peak is not None:
+            error += 2 * _DEVIATIONS * np.linalg.norm(np.sqrt(np.abs(matrix.diagonal())) * np.sqrt(self.peak))
+        return float(error)
 
     def deviations(self, values: Vector, vectors: Matrix) -> Vector | None:
         """Bound the random part of leading eigenvalues' errors, which is independent from one to the next.
@@ -122,8 +123,9 @@ def eigenpairs(matrix: Matrix, error: MatrixError, limit: int, rtol: float, requ
     if not found and truncation.by_variance:
         count = min(_count_for_share(matrix, rtol, request), limit)
     if not found and (found := _by_iteration(matrix, count, rtol, request.seed)) and truncation.by_variance:
-        sure = found.values[:count] - found.errors[:count] - error.along(found.values, found.vectors, order)[:count]
-        if truncation.reached(np.sqrt(np.abs(sure)), matrix.trace()) > count:
+        in_matrix = error.along(found.values, found.vectors, order)
+        lower_bounds = (found.values - found.errors - in_matrix)[:count]
+        if truncation.reached(np.sqrt(np.abs(lower_bounds)), matrix.trace()) > count:
             found = None
     if not found:
         found, count = _by_lapack(matrix, limit, rtol, request)
@@ -206,7 +208,8 @@ def _by_lapack(matrix: Matrix, limit: int, rtol: float, request: Request) -> tup
     with single_threaded_blas() if order < _REDUCED_ON_THREADS_FROM else nullcontext():
         rough = rtol == TOLERANCES[FLOAT32][0] and order >= _ROUGH_FROM
         values, vectors = _by_tridiagonal(matrix, FLOAT32 if rough else FLOAT64, truncation)
-        count = min(max(len(vectors) - _SPARE, truncation.count or 0) + truncation.by_variance, len(vectors), limit)
+        kept = max(len(vectors) - _SPARE, truncation.count or 0)
+        count = min(kept + 1 if truncation.by_variance else kept, len(vectors), limit)
         if rough:
             return _rayleigh_ritz(matrix, vectors, values), count
         return Ritz(values, vectors, np.zeros(len(values))), limit if len(values) == order else count
@@ -217,20 +220,22 @@ def _by_tridiagonal(matrix: Matrix, dtype: DType, truncation: Truncation) -> tup
     from scipy.linalg import eigh_tridiagonal, get_lapack_funcs
 
     order, unit = len(matrix), matrix.trace()
-    reduce, transform = get_lapack_funcs(("sytrd", "ormqr"), dtype=dtype)
+    sytrd, ormqr = get_lapack_funcs(("sytrd", "ormqr"), dtype=dtype)
     scaled = _in_float32(matrix, unit) if dtype == FLOAT32 else matrix / unit
-    reflectors, diagonal, beside, factors, _ = reduce(scaled.T, lower=True, lwork=_PANEL * order, overwrite_a=True)
-    values, wanted = np.empty(0), (truncation.count or order) + _SPARE
+    reflectors, diagonal, off_diagonal, tau, _ = sytrd(scaled.T, lower=True, lwork=_PANEL * order, overwrite_a=True)
+    values = np.empty(0)
+    wanted = (truncation.count or order) + _SPARE
     if _BISECTED * wanted < order:
         with suppress(np.linalg.LinAlgError):
-            values, columns = eigh_tridiagonal(diagonal, beside, select="i", select_range=(order - wanted, order - 1))
+            largest = order - wanted, order - 1
+            values, columns = eigh_tridiagonal(diagonal, off_diagonal, select="i", select_range=largest)
     # Asked for a few, LAPACK can lose members of a cluster that the cut passes through.
     if len(values) < wanted:
-        values, columns = eigh_tridiagonal(diagonal, beside)
+        values, columns = eigh_tridiagonal(diagonal, off_diagonal)
     values = values[::-1].astype(FLOAT64) * unit
     kept = truncation.count or truncation.reached(np.sqrt(np.maximum(values, 0)), unit)
     vectors = np.asfortranarray(columns[:, ::-1][:, : kept + _SPARE])
-    vectors[1:] = transform("L", "N", reflectors[1:, :-1], factors, vectors[1:], 8 * _PANEL * order)[0]
+    vectors[1:] = ormqr("L", "N", reflectors[1:, :-1], tau, vectors[1:], 8 * _PANEL * order)[0]
     return values, vectors.T.astype(FLOAT64)
 
 
@@ -241,21 +246,20 @@ def reorthonormalized(rows: Matrix) -> Matrix:
 
 def ritz_pairs(basis: Matrix, images: Matrix) -> tuple[Vector, Matrix, Matrix]:
     """Return the Ritz values, falling, with their vectors and images, given orthonormal rows and their images."""
-    values, turn = np.linalg.eigh(times(images, basis.T))
-    turn = turn.T[::-1].copy()
-    return values[::-1], times(turn, basis), times(turn, images)
+    values, rotation = np.linalg.eigh(times(images, basis.T))
+    rotation = rotation.T[::-1].copy()
+    return values[::-1], times(rotation, basis), times(rotation, images)
 
 
 def _rayleigh_ritz(matrix: Matrix, vectors: Matrix, rough: Vector) -> Ritz:
     """Win back in float64 what float32 lost: a value's error is its residual squared, over the gap to those outside."""
     vectors = reorthonormalized(vectors)
     values, vectors, images = ritz_pairs(vectors, times(vectors, matrix))
-    residuals = np.linalg.norm((images - values[:, None] * vectors) / rough[0], axis=1) * rough[0]
-    gaps = values - rough[len(values) - 1] - _FLOAT32_ERROR * rough[0]
+    largest = rough[0]
+    float32_error = _FLOAT32_ERROR * largest
+    residuals = np.linalg.norm((images - values[:, None] * vectors) / largest, axis=1) * largest
+    gaps = values - rough[len(values) - 1] - float32_error
+    second_order = residuals * (residuals / np.maximum(gaps, residuals + np.finfo(float).tiny))
     # Without a gap, the vectors need not even be the leading ones, and only float32's own error can be promised.
-    errors = np.where(
-        gaps > residuals,
-        residuals * (residuals / np.maximum(gaps, residuals + np.finfo(float).tiny)),
-        _FLOAT32_ERROR * rough[0],
-    )
-    return Ritz(values, vectors, errors + _NEWTON_ERROR * rough[0])
+    errors = np.where(gaps > residuals, second_order, float32_error)
+    return Ritz(values, vectors, errors + _NEWTON_ERROR * largest)

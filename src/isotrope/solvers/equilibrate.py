@@ -19,8 +19,8 @@ def _svd(factor: Matrix) -> tuple[Vector, Matrix]:
     """Return the singular values and right vectors. Long rows are first shortened by TSQR, a leaf at a time."""
     if (leaves := factor.shape[1] // leaf_rows(len(factor))) < 2:
         return np.linalg.svd(factor, full_matrices=False)[1:]
-    bases, triangles = zip(*map(np.linalg.qr, np.array_split(factor.T, leaves)), strict=True)
-    values, vectors = _svd(np.vstack(triangles).T)
+    bases, r_factors = zip(*map(np.linalg.qr, np.array_split(factor.T, leaves)), strict=True)
+    values, vectors = _svd(np.vstack(r_factors).T)
     return values, np.hstack([part @ basis.T for part, basis in zip(np.hsplit(vectors, leaves), bases, strict=True)])
 
 
@@ -47,8 +47,10 @@ def equilibrated_eigh(scatter: Matrix, error: MatrixError) -> Ritz:
     """Return all the eigenpairs, through a factor of the correlations."""
     # A diagonal entry that has cancelled says nothing of its column's size. The rounding in its row still does.
     lengths = np.sqrt(np.maximum(scatter.diagonal(), error.entries + np.finfo(float).tiny))
-    sizes, vectors = np.linalg.eigh(scatter / lengths / lengths[:, None])
-    values, axes = singular_axes(np.sqrt(np.maximum(sizes, 0))[:, None] * vectors.T * lengths, len(sizes), True)
+    eigenvalues, vectors = np.linalg.eigh(scatter / lengths / lengths[:, None])
+    factor = np.sqrt(np.maximum(eigenvalues, 0))[:, None] * vectors.T * lengths
+    values, axes = singular_axes(factor, len(factor), relative=True)
     # Raising a negative eigenvalue to zero moves the correlations by as much.
-    moved = ROUNDING[FLOAT64] * sizes[-1] + max(-sizes[0], 0)
-    return Ritz(values**2, axes, axes**2 @ (moved * lengths**2) + error.along(values**2, axes, len(sizes)))
+    moved = ROUNDING[FLOAT64] * eigenvalues[-1] + max(-eigenvalues[0], 0)
+    errors = axes**2 @ (moved * lengths**2) + error.along(values**2, axes, len(factor))
+    return Ritz(values**2, axes, errors)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isotrope.compute.plan import FOR_A_PROGRAM, Planner
-from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, UNDERFLOW, Array, Matrix, Vector
+from isotrope.core.arrays import FLOAT32, FLOAT64, ROUNDING, UNDERFLOW, Array, DType, Matrix, Vector
 from isotrope.core.errors import check_amount
 from isotrope.core.moments import Centre, SufficientStats
 from isotrope.core.schema import Schema
@@ -50,9 +50,9 @@ class Request:
 def wants_all(standardization: Standardization, request: Request) -> bool:
     """Say whether the whole spectrum is asked for, and with it the rank."""
     truncation = request.truncation
-    return truncation.share == 1 or (
-        truncation.share is None and (truncation.count is None or truncation.count >= standardization.size)
-    )
+    if truncation.share is not None:
+        return truncation.share == 1
+    return truncation.count is None or truncation.count >= standardization.size
 
 
 def rank_limit(standardization: Standardization, request: Request) -> int:
@@ -69,6 +69,23 @@ def suits_float32(standardization: Standardization, request: Request) -> bool:
         and UNDERFLOW[FLOAT32] < squares.min(initial=1)
         and squares.sum() < 1 / UNDERFLOW[FLOAT32]
     )
+
+
+def needs_relative_accuracy(standardization: Standardization, request: Request) -> bool:
+    """Say whether each value must be right relative to its own size: to be divided by, or to settle the rank."""
+    return request.invert or wants_all(standardization, request)
+
+
+def correlated_rounding(eigenvalues: Vector, dtype: DType) -> Vector:
+    """Bound the error that does not average out: alike rows round alike, so all of ROUNDING can reach a value."""
+    return ROUNDING[dtype] * np.abs(eigenvalues)
+
+
+def with_constant_columns(axes: Matrix, varying: Array, width: int) -> Matrix:
+    """Widen axes that cover only the ``varying`` columns, with zeros in the others."""
+    wide = np.zeros((len(axes), width))
+    wide[:, varying] = axes
+    return wide
 
 
 def kept_count(values: Vector, standardization: Standardization, request: Request) -> int:
@@ -97,7 +114,7 @@ class Estimate:
 
     ``whole`` says that it has every non-zero eigenvalue. ``stats`` is what the solver gathered, if more rows can be
     merged into it. ``total_error`` is how far the scatter's trace may be off, beyond float64's rounding.
-    ``independent`` is the part of each error bar that adds in quadrature when eigenvalues are summed.
+    ``independent`` is the part of each error bar that adds in quadrature, given where a share sums the eigenvalues.
     """
 
     standardization: Standardization
@@ -136,35 +153,36 @@ class Estimate:
         error = float(self.errors[:count].sum()) + self.total_error + ROUNDING[FLOAT64] * total
         return total - float(self.eigenvalues[:count].sum()), error
 
-    def residual_is_sure(self) -> bool:
+    def residual_meets_tolerance(self) -> bool:
         """Say whether the total less the kept eigenvalues is accurate, or is surely only the input's rounding."""
         size, error = self.residual
-        return error <= _RESIDUAL_RTOL * size or abs(size) + error <= self.standardization.residual_tolerance(
-            self.axes[: self.count]
-        )
+        if error <= _RESIDUAL_RTOL * size:
+            return True
+        return abs(size) + error <= self.standardization.residual_tolerance(self.axes[: self.count])
 
     def exceeds_tolerance(self) -> Array:
         """Mark the singular values, of those that have an axis, that may miss the contract."""
-        dtype, known = self.standardization.schema.dtype, slice(len(self.axes))
+        dtype = self.standardization.schema.dtype
+        known = slice(len(self.axes))
         inexact = self.errors[known] > 2 * TOLERANCES[dtype][0] * self.eigenvalues[known]
         if not np.count_nonzero(inexact):
             return inexact
-        passable = self.bounds.within_contract(dtype)[known]
-        if self.request.invert or wants_all(self.standardization, self.request):
-            passable &= self.bounds.high[known] <= self.standardization.rank_tolerance_along(self.axes)
-        return inexact & ~passable
+        allowed = self.bounds.within_contract(dtype)[known]
+        if needs_relative_accuracy(self.standardization, self.request):
+            allowed &= self.bounds.high[known] <= self.standardization.rank_tolerance_along(self.axes)
+        return inexact & ~allowed
 
-    def count_is_sure(self) -> bool:
+    def count_is_certain(self) -> bool:
         """Say whether every spectrum within the error bars gives the same count."""
         if self.request.truncation.share in (None, 1) or not self.standardization.total:
             return True
         bounds = self.bounds
-        if self.request.truncation.by_variance and (random := self.independent) is not None:
-            # The rule only sums the kept values, so each answers for its share of their sum's error.
+        if (random := self.independent) is not None:
+            # The rule needs only the kept values' sum. These bars add up to the norm of their random parts.
             errors = self.errors - random + random**2 / (np.linalg.norm(random[: self.count]) or 1)
             errors[0] += self.total_error
             bounds = Bounds.of(self.eigenvalues, errors)
         return bounds.agreed_count(lambda values: kept_count(values, self.standardization, self.request)) is not None
 
     def meets_tolerance(self) -> bool:
-        return not np.count_nonzero(self.exceeds_tolerance()[: self.count]) and self.count_is_sure()
+        return not np.count_nonzero(self.exceeds_tolerance()[: self.count]) and self.count_is_certain()

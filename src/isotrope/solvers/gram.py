@@ -20,7 +20,15 @@ from isotrope.core.standardization import TOLERANCES
 from isotrope.passes.moments import block_variances
 from isotrope.solvers.check import probes
 from isotrope.solvers.eigh import MatrixError, eigenpairs
-from isotrope.solvers.estimate import Estimate, Request, Sketch, kept_count, rank_limit, suits_float32
+from isotrope.solvers.estimate import (
+    Estimate,
+    Request,
+    Sketch,
+    correlated_rounding,
+    kept_count,
+    rank_limit,
+    suits_float32,
+)
 from isotrope.solvers.qr import from_factor
 from isotrope.solvers.residual import MANY_PROBES
 from isotrope.sources.source import InMemory, Source, share
@@ -52,7 +60,8 @@ class _Columns:
 
     def each(self, work: Callable[[Slabs], Result], dtype: DType | None, step: int = 0) -> list[Result]:
         """Give each thread its own run of slabs, ``step`` columns wide. Without a type, they come as stored."""
-        block, scale, height = self.block, self.standardization.scale, len(self.block)
+        block, scale = self.block, self.standardization.scale
+        height = len(block)
         step = step or block.tile_length(height, dtype or block.dtype, 8 * height)
 
         def slab_of(columns: slice) -> Any:
@@ -63,7 +72,8 @@ class _Columns:
 
         def slabs(span: slice) -> Slabs:
             for start in range(span.start, span.stop, step):
-                yield (columns := slice(start, min(start + step, span.stop))), slab_of(columns)
+                columns = slice(start, min(start + step, span.stop))
+                yield columns, slab_of(columns)
 
         n_threads = block.planner.threads(block, height**2, height / 2)
         return share(lambda span: work(slabs(span)), block.width, block, n_threads)
@@ -84,7 +94,8 @@ class _Columns:
         def total(slabs: Slabs) -> Matrix:
             products = self.block.zeros(len(self.block), len(self.block))
             for _, slab in slabs:
-                self.block.add_products(products, columns := slab.T, columns)
+                columns = slab.T
+                self.block.add_products(products, columns, columns)
             return self.block.fetch(products)
 
         gram = reduce(operator.iadd, self.each(total, plan.arithmetic, plan.tile_rows))
@@ -93,14 +104,15 @@ class _Columns:
     def _packed(self, plan: Plan) -> tuple[Matrix, MatrixError] | None:
         from isotrope.passes.packed import accumulator
 
-        block, exact = self.block, plan.arithmetic != FLOAT64 and self.block.dtype.kind != "f"
+        block = self.block
+        exact = plan.arithmetic != FLOAT64 and block.dtype.kind != "f"
         rounds = plan.arithmetic != FLOAT64 and not exact
-        size = math.sqrt(self.standardization.total / (len(block) * block.width)) if rounds else 1
+        std = math.sqrt(self.standardization.total / (len(block) * block.width)) if rounds else 1
 
         def total(slabs: Slabs) -> Any:
             products = None
             for columns, slab in slabs:
-                products = products or accumulator(plan, block, len(block), columns.start, sizes=size)
+                products = products or accumulator(plan, block, len(block), columns.start, stds=std)
                 products.add(slab.T)
             return products
 
@@ -119,10 +131,8 @@ class _Columns:
 
     def combined(self, left_vectors: Matrix, dtype: DType) -> Matrix:
         """Return ``left_vectors`` times the centred rows."""
-        out, left = (
-            np.empty((len(left_vectors), self.block.width)),
-            self.block.send(self.centred(left_vectors.T).T.astype(dtype)),
-        )
+        out = np.empty((len(left_vectors), self.block.width))
+        left = self.block.send(self.centred(left_vectors.T).T.astype(dtype))
 
         def write(slabs: Slabs) -> None:
             for columns, slab in slabs:
@@ -143,35 +153,53 @@ def _orthogonalize(axes: Matrix, dominant: int) -> None:
 
 
 def solve(source: Source, request: Request) -> Estimate:
-    slabs = _Columns(source, request)
-    standardization, rtol = slabs.standardization, TOLERANCES[slabs.standardization.schema.dtype][0]
-    limit, vectors = rank_limit(standardization, request), probes(len(slabs.block), MANY_PROBES)
-    as_stored = slabs.block.weights is None and standardization.scale is None
-    for plan in slabs.block.planner.gram(slabs.block, suits_float32(standardization, request), as_stored):
-        if (found := slabs.gram(plan)) is None:
-            continue
-        gram, dtype = found[0], plan.arithmetic if plan.arithmetic.kind == "f" else standardization.schema.dtype
-        values, left_vectors, errors = eigenpairs(*found, limit, rtol, request)
-        sketch = Sketch(vectors, vectors @ gram, values, left_vectors)
-        estimate = Estimate(standardization, request, values, errors, left_vectors, len(values) == limit, sketch)
-        count = estimate.count
-        sure = len(left_vectors) >= min(count, limit) and estimate.count_is_sure()
-        if sure and (errors[:count] <= 2 * rtol * values[:count]).all():
-            axes = slabs.combined(left_vectors[:count], dtype)
-            # Their squared lengths measure the eigenvalues afresh, which catches rounding that was not random.
-            measured = np.einsum("ij,ij->i", axes, axes)
-            if (np.abs(measured - values[:count]) <= rtol * measured).all():
-                axes /= np.sqrt(measured)[:, None]
-                _orthogonalize(axes, np.count_nonzero(measured > _DOMINANT * measured[-1:]))
-                # Rows that are alike round alike, so all of an entry's relative error can reach an eigenvalue.
-                alike = ROUNDING[dtype] * np.abs(values) * (plan.kernel == "blas")
-                return replace(estimate, axes=axes, errors=errors + alike)
-    # Squaring lost the weak components, so find the left singular vectors by QR, and decompose the few rows that they
-    # give.
-    factor = slabs.r_factor()
+    columns = _Columns(source, request)
+    block, standardization = columns.block, columns.standardization
+    as_stored = block.weights is None and standardization.scale is None
+    vectors = probes(len(block), MANY_PROBES)
+    for plan in block.planner.gram(block, suits_float32(standardization, request), as_stored):
+        if estimate := _by_gram(columns, request, plan, vectors):
+            return estimate
+    return _by_qr(columns, request, vectors)
+
+
+def _by_gram(columns: _Columns, request: Request, plan: Plan, vectors: Matrix) -> Estimate | None:
+    """Return None where the plan's arithmetic runs out of range, or does not meet the contract."""
+    if (found := columns.gram(plan)) is None:
+        return None
+    gram, error = found
+    standardization = columns.standardization
+    rtol, _ = TOLERANCES[standardization.schema.dtype]
+    limit = rank_limit(standardization, request)
+    values, left_vectors, errors = eigenpairs(gram, error, limit, rtol, request)
+    sketch = Sketch(vectors, vectors @ gram, values, left_vectors)
+    estimate = Estimate(standardization, request, values, errors, left_vectors, len(values) == limit, sketch)
+    count = estimate.count
+    if len(left_vectors) < min(count, limit) or not estimate.count_is_certain():
+        return None
+    if not (errors[:count] <= 2 * rtol * values[:count]).all():
+        return None
+    dtype = plan.arithmetic if plan.arithmetic.kind == "f" else standardization.schema.dtype
+    axes = columns.combined(left_vectors[:count], dtype)
+    # Their squared lengths measure the eigenvalues afresh, which catches rounding that was not random.
+    measured = np.einsum("ij,ij->i", axes, axes)
+    if not (np.abs(measured - values[:count]) <= rtol * measured).all():
+        return None
+    axes /= np.sqrt(measured)[:, None]
+    _orthogonalize(axes, np.count_nonzero(measured > _DOMINANT * measured[-1:]))
+    if plan.kernel == "blas":
+        errors = errors + correlated_rounding(values, dtype)
+    return replace(estimate, axes=axes, errors=errors)
+
+
+def _by_qr(columns: _Columns, request: Request, vectors: Matrix) -> Estimate:
+    """Find the left singular vectors without squaring, and decompose the few rows that they give."""
+    standardization = columns.standardization
+    limit = rank_limit(standardization, request)
+    factor = columns.r_factor()
     _, values, left_vectors = np.linalg.svd(factor, full_matrices=False)
     count = min(kept_count(values[:limit], standardization, request), limit)
-    leading = from_factor(slabs.combined(left_vectors[:count], FLOAT64), standardization, request)
+    leading = from_factor(columns.combined(left_vectors[:count], FLOAT64), standardization, request)
     eigenvalues = np.minimum.accumulate(np.append(leading.eigenvalues, values[count:limit] ** 2))
     sketch = Sketch(vectors, vectors @ factor.T @ factor, values**2, left_vectors)
     return replace(leading, eigenvalues=eigenvalues, errors=np.zeros_like(eigenvalues), sketch=sketch)

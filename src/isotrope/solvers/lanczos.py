@@ -17,9 +17,10 @@ from isotrope.solvers.basis import Basis
 _SMALLEST_BASIS = 128
 # Residuals below this share of the largest value may be the basis's own rounding, which no pass takes out.
 _OWN_ROUNDING = 1e-12
-# Give up after this many Rayleigh-Ritz steps in which the residual has not halved, and report it as it stands. The
-# first limit applies once it is below _OWN_ROUNDING.
-_PATIENCE_AT_ROUNDING, _PATIENCE = 4, 1000
+# Give up after this many Rayleigh-Ritz steps in which the residual has not halved, and report it as it stands.
+_MAX_STALLED_STEPS = 1000
+# The same, once the residual is below _OWN_ROUNDING.
+_MAX_STALLED_AT_ROUNDING = 4
 # Values within this many error bars may be copies of one. Further apart, a missed one shows in the residuals.
 _ALIKE = 30
 # To tell crowded values from copies, residuals are taken down to as little as this share of what is allowed.
@@ -47,8 +48,8 @@ _ORTHOGONAL_COST, _CALLS = 6, 1e7
 _STEP_FACTOR = 1.6
 # How many leading eigenvalues `likely_count` extrapolates from.
 FIRST_GUESS = 24
-# It stops when each residual is under _ROUGH times its value plus _FLOOR times the largest: three or four passes.
-_ROUGH, _FLOOR = 0.15, 1e-10
+# It stops when each residual is under rtol times its value plus atol times the largest: three or four passes.
+_GUESS_RTOL, _GUESS_ATOL = 0.15, 1e-10
 
 
 class Ritz(NamedTuple):
@@ -116,20 +117,24 @@ class BlockLanczos:
         limits = self.allowed(found.values)
         if not np.isfinite(limits).all():
             return found._replace(errors=found.errors + np.inf)
-        held = len(found.values) == len(start) and len(limits) == count
-        return (
-            found if held and _closest(found.values, found.errors[:count], copies) > _ALIKE else self.from_block(start)
-        )
+        complete = len(found.values) == len(start) and len(limits) == count
+        if complete and _closest(found.values, found.errors[:count], copies) > _ALIKE:
+            return found
+        return self.from_block(start)
 
     def from_block(self, start: Matrix) -> Ritz | None:
         """Iterate on all of some standard Gaussian vectors, which takes the fewest passes."""
         return self._iterate(start, len(start), 0)
 
     def _iterate(self, start: Matrix, size: int, first_ritz_step: int) -> Ritz | None:
+        """Return ``size`` pairs. No Rayleigh-Ritz step is taken until ``first_ritz_step`` vectors have been used."""
         width = start.shape[1]
         basis_size = min(max(MOST_BLOCKS * size, _SMALLEST_BASIS), width)
-        basis, rounding = Basis(start, start[:0] if self.locked is None else self.locked, basis_size), np.zeros(size)
-        step, spent, best, idle = basis.waiting, 0, math.inf, 0
+        basis = Basis(start, start[:0] if self.locked is None else self.locked, basis_size)
+        step = basis.waiting
+        restart_rounding = np.zeros(size)
+        spent = 0
+        best, stalled = math.inf, 0
         while True:
             spent += self._advance(basis, step, first_ritz_step, basis_size)
             projected = basis.images[: basis.used, : basis.used]
@@ -137,48 +142,53 @@ class BlockLanczos:
             values, coefficients = values[::-1], coefficients.T[::-1].copy()
             leading = coefficients[:size]
             # Within the basis an exact operator leaves no residual, so what is there measures its rounding.
-            within = np.linalg.norm(leading @ projected - values[:size, None] * leading, axis=1)
+            rounding = np.linalg.norm(leading @ projected - values[:size, None] * leading, axis=1)
             residuals = leading @ basis.images[: basis.used, basis.used : basis.known]
-            sizes, left, miss_error = np.linalg.norm(residuals, axis=1), 0.0, 0.0
+            norms = np.linalg.norm(residuals, axis=1)
+
+            # `excess` is each residual over its limit, and `worst` the largest wanted residual that is over it.
+            worst = miss_error = 0.0
             if basis.waiting:
                 limits = self.allowed(values[:size] * self.unit) / self.unit
                 count = len(limits)
-                lag = sizes / np.append(limits, np.full(len(sizes) - count, limits[-1]))
-                left = sizes[:count].max(where=lag[:count] > 1, initial=0)
-                if not left and (odds := self._too_soon(basis, values, coefficients, limits, len(start))) > 1:
-                    left = miss_error = odds * limits[-1]
-                    lag.fill(odds)
-            best, idle = (left, 0) if left < best / 2 else (best, idle + 1)
-            if not left or idle > (_PATIENCE_AT_ROUNDING if left < _OWN_ROUNDING * abs(values[0]) else _PATIENCE):
-                errors = sizes + miss_error + np.hypot(within, rounding[: len(sizes)])
+                excess = norms / np.append(limits, np.full(len(norms) - count, limits[-1]))
+                worst = norms[:count].max(where=excess[:count] > 1, initial=0)
+                if not worst and (ratio := self._miss_ratio(basis, values, coefficients, limits, len(start))) > 1:
+                    worst = miss_error = ratio * limits[-1]
+                    excess.fill(ratio)
+            best, stalled = (worst, 0) if worst < best / 2 else (best, stalled + 1)
+            at_rounding = worst < _OWN_ROUNDING * abs(values[0])
+            if not worst or stalled > (_MAX_STALLED_AT_ROUNDING if at_rounding else _MAX_STALLED_STEPS):
+                errors = norms + miss_error + np.hypot(rounding, restart_rounding[: len(norms)])
                 return Ritz(values[:size] * self.unit, times(leading, basis.vectors[: basis.used]), errors * self.unit)
-            unfinished = np.argsort(-lag)[: in_whole_vectors(np.count_nonzero(lag > 1))]
+
+            unfinished = np.argsort(-excess)[: in_whole_vectors(np.count_nonzero(excess > 1))]
             step = min(len(unfinished), basis.waiting)
+            remaining = (step + PASS_OVERHEAD) * passes_left(values, count, len(norms), excess[:count].max())
             # Work already done cannot be won back, so only the part of it beyond half the budget counts.
-            ahead = (step + PASS_OVERHEAD) * passes_left(values, count, len(sizes), lag[:count].max())
-            if basis.used > size and ahead + max(spent - self.budget / 2, 0) > self.budget:
+            if basis.used > size and remaining + max(spent - self.budget / 2, 0) > self.budget:
                 return None
             if step < basis.waiting:
-                basis.prefer(residuals[unfinished])
+                basis.rotate_towards(residuals[unfinished])
             if basis.used + step > basis_size:
                 kept = min(max(basis_size // 2, size), basis_size - step)
                 basis.restart(values, coefficients, kept)
-                rounding = np.hypot(within, rounding)
+                restart_rounding = np.hypot(rounding, restart_rounding)
 
-    def _too_soon(self, basis: Basis, values: Vector, coefficients: Matrix, limits: Vector, n_starts: int) -> float:
+    def _miss_ratio(self, basis: Basis, values: Vector, coefficients: Matrix, limits: Vector, n_starts: int) -> float:
         """Return a ratio that is above 1 while an eigenvalue may still have been missed.
 
         It is the most that the starting vectors can have along a missed eigenvector, over the least that random
         vectors are likely to have along any direction.
         """
-        last = values[len(limits) - 1]
-        margin = max(self.margin * abs(last), limits[-1]) if self.margin < math.inf else math.inf
-        if margin == math.inf:
+        if math.inf in (self.margin, limits[-1]):
             return 0
+        last = values[len(limits) - 1]
+        margin = max(self.margin * abs(last), limits[-1])
         above = (values[: len(limits)] - last) / margin
         dof = max(n_starts - int(np.count_nonzero((above > 0.5) & (above < _NEAR_THE_CUT))), 1)
         # A complex point keeps that distance from every Ritz value, and gives a larger bound than last + margin.
-        return basis.hidden(values, coefficients, complex(last, margin)) / shortest_gaussian(dof)
+        return basis.missed_length(values, coefficients, complex(last, margin)) / shortest_gaussian(dof)
 
     def _advance(self, basis: Basis, step: int, least: int, basis_size: int) -> int:
         """Grow the basis until a Rayleigh-Ritz step is worth its cost. Return the work done, counted in vectors."""
@@ -238,10 +248,12 @@ def passes_left(values: Vector, count: int, size: int, worst: float) -> float:
 
 def likely_count(apply: Callable[[Matrix], Matrix], start: Matrix, total: float, share: float) -> int:
     """Guess how many eigenvalues reach ``share`` of the ``total``, from a rough solve. It tends to be a little high."""
+
+    def allowed(values: Vector) -> Vector:
+        return _GUESS_RTOL * abs(values) + _GUESS_ATOL * values[0]
+
     with single_threaded_blas():
-        found = BlockLanczos(
-            apply, math.inf, lambda values: _ROUGH * abs(values) + _FLOOR * values[0], unit=total or 1.0
-        ).from_block(start)
+        found = BlockLanczos(apply, math.inf, allowed, unit=total or 1.0).from_block(start)
     assert found
     values = found.values[:FIRST_GUESS]
     left, wanted = total - values.sum(), total * (1 - share)

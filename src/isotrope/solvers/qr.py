@@ -13,7 +13,14 @@ from isotrope.core.standardization import Standardization
 from isotrope.passes.moments import block_moments, block_r_factor
 from isotrope.solvers.check import probes
 from isotrope.solvers.equilibrate import singular_axes
-from isotrope.solvers.estimate import Estimate, Request, Sketch, rank_limit, wants_all
+from isotrope.solvers.estimate import (
+    Estimate,
+    Request,
+    Sketch,
+    needs_relative_accuracy,
+    rank_limit,
+    with_constant_columns,
+)
 from isotrope.sources.block import Block
 from isotrope.sources.source import Source
 
@@ -47,26 +54,22 @@ def cholesky_or_qr(block: Block) -> RFactor:
 
 
 def from_r_factor(gathered: RFactor, schema: Schema, request: Request) -> Estimate:
-    standardization = request.standardization(schema, gathered.centre, gathered.sum_of_squares)
-    factor = (
-        gathered.factor if request.center else tsqr(gathered.factor, gathered.centre.mean * gathered.centre.count**0.5)
-    )
-    return replace(
-        from_factor(
-            factor if standardization.scale is None else factor / standardization.scale, standardization, request
-        ),
-        stats=gathered,
-    )
+    centre, factor = gathered.centre, gathered.factor
+    standardization = request.standardization(schema, centre, gathered.sum_of_squares)
+    if not request.center:
+        factor = tsqr(factor, centre.mean * centre.count**0.5)
+    if standardization.scale is not None:
+        factor = factor / standardization.scale
+    return replace(from_factor(factor, standardization, request), stats=gathered)
 
 
 def from_factor(factor: Matrix, standardization: Standardization, request: Request) -> Estimate:
     """Decompose any matrix F for which F'F is the scatter of the standardized rows."""
-    varying, limit = standardization.sum_of_squares.nonzero()[0], rank_limit(standardization, request)
-    values, axes = singular_axes(
-        factor[:, varying], limit, request.invert or wants_all(standardization, request) or standardization.is_graded
-    )
-    wide = np.zeros((len(values), standardization.schema.width))
-    wide[:, varying] = axes
-    vectors = probes(standardization.schema.width)
-    sketch = Sketch(vectors, vectors @ factor.T @ factor, values**2, wide)
-    return Estimate(standardization, request, values**2, np.zeros_like(values), wide, True, sketch)
+    width = standardization.schema.width
+    varying = standardization.sum_of_squares.nonzero()[0]
+    relative = needs_relative_accuracy(standardization, request) or standardization.is_graded
+    values, axes = singular_axes(factor[:, varying], rank_limit(standardization, request), relative)
+    axes = with_constant_columns(axes, varying, width)
+    vectors = probes(width)
+    sketch = Sketch(vectors, vectors @ factor.T @ factor, values**2, axes)
+    return Estimate(standardization, request, values**2, np.zeros_like(values), axes, whole=True, sketch=sketch)

@@ -16,36 +16,33 @@ _RIVAL = 1e-2
 
 def spectrum_of(estimate: Estimate, residual: Residual, solver: str) -> Spectrum:
     """Truncate an estimate, and settle its null axes and signs."""
-    standardization, count, everything = (
-        estimate.standardization,
-        estimate.count,
-        wants_all(estimate.standardization, estimate.request),
-    )
+    standardization, count = estimate.standardization, estimate.count
+    dtype = standardization.schema.dtype
+    whole = wants_all(standardization, estimate.request)
     found = estimate.values
     values, axes = found[:count], estimate.axes[:count]
-    null = _null_axes(standardization, values, axes, everything)
+    null = _null_axes(standardization, values, axes, whole)
     # Zeros have no axes of their own, and get ones that every solver agrees on.
-    zero = null & (values <= TOLERANCES[standardization.schema.dtype][1] / 2 * values[:1]) if null.any() else null
+    _, atol = TOLERANCES[dtype]
+    zero = null & (values <= atol / 2 * values[:1]) if null.any() else null
     null = null | negligible_values(standardization, values)
     rank = len(null) - int(np.count_nonzero(null))
     if rank < count:
-        real = np.flatnonzero(~zero)
+        nonzero = np.flatnonzero(~zero)
         if estimate.request.truncation.share == 1:
             count = int(np.flatnonzero(~null).max(initial=0)) + 1
-            real = real[real < count]
+            nonzero = nonzero[nonzero < count]
             residual = Residual(0.0)
-        axes = complete_basis(axes[real], count, standardization.sum_of_squares == 0)
-        values = np.pad(values[real], (0, count - len(real)))
-        null = np.pad(null[real], (0, count - len(real)), constant_values=True)
+        axes = complete_basis(axes[nonzero], count, standardization.sum_of_squares == 0)
+        values = np.pad(values[nonzero], (0, count - len(nonzero)))
+        null = np.pad(null[nonzero], (0, count - len(nonzero)), constant_values=True)
     tail = tail_errors = None
     if estimate.whole:
         tail, tail_errors = found[count:], estimate.errors[count:]
         if (missing := standardization.size - count - len(tail)) > 0:
             tail, tail_errors = (np.append(part, np.zeros(missing)) for part in (tail, tail_errors))
-    axes = np.ascontiguousarray(axes * axis_signs(axes, standardization.schema.dtype)[:, None])
-    return Spectrum(
-        standardization, values, axes, null, tail, tail_errors, residual, rank if everything else None, solver
-    )
+    axes = np.ascontiguousarray(axes * axis_signs(axes, dtype)[:, None])
+    return Spectrum(standardization, values, axes, null, tail, tail_errors, residual, rank if whole else None, solver)
 
 
 def _null_axes(standardization: Standardization, values: Vector, axes: Matrix, whole: bool) -> Array:
@@ -54,16 +51,14 @@ def _null_axes(standardization: Standardization, values: Vector, axes: Matrix, w
         return np.zeros(len(values), bool)
     tolerances = standardization.rank_tolerance_along(axes)
     null = values <= tolerances
+    if not (whole and null.any()):
+        return null
     varying = standardization.sum_of_squares > 0
-    if (
-        whole
-        and null.any()
-        and standardization.rank_tolerance.max()
-        > _RIVAL * np.sqrt(standardization.scaled_sum_of_squares[varying].min())
-    ):
+    shortest = np.sqrt(standardization.scaled_sum_of_squares[varying].min())
+    if standardization.rank_tolerance.max() > _RIVAL * shortest:
         # Units must not decide the rank, so count it on columns scaled alike.
-        alike = (values[:, None] * axes)[:, varying] / standardization.rank_tolerance[varying]
-        rank = np.count_nonzero(np.linalg.svd(alike, compute_uv=False) > 1)
+        equilibrated = (values[:, None] * axes)[:, varying] / standardization.rank_tolerance[varying]
+        rank = np.count_nonzero(np.linalg.svd(equilibrated, compute_uv=False) > 1)
         null[:] = True
         null[np.argsort(-values / tolerances)[:rank]] = False
     return null

@@ -17,8 +17,12 @@ from isotrope.sources.source import Source
 MANY_PROBES = 32
 
 
+def left_out(estimate: Estimate, source: Source) -> Residual:
+    return subtracted(estimate) if estimate.residual_meets_tolerance() else _measured(estimate, source)
+
+
 def subtracted(estimate: Estimate) -> Residual:
-    """Take the residual from the estimate. Its concentration is sketched only if nothing else will tell it."""
+    """Take the residual from the estimate. Without the unkept values or the scatter, probes give its concentration."""
     size, error = estimate.residual
     if size <= error:
         return Residual(0.0)
@@ -32,7 +36,7 @@ def subtracted(estimate: Estimate) -> Residual:
     return Residual(size, (second + float(np.sum(spare**2)), third + float(np.sum(spare**3))))
 
 
-def measured(estimate: Estimate, source: Source) -> Residual:
+def _measured(estimate: Estimate, source: Source) -> Residual:
     """Sum the rows' squared distances from the kept axes, in one more pass."""
     axes = estimate.axes[: estimate.count]
     vectors = probes(axes.shape[1], MANY_PROBES)
@@ -49,6 +53,7 @@ def measured(estimate: Estimate, source: Source) -> Residual:
 
 def _power_sums(vectors: Matrix, images: Matrix) -> tuple[float, float]:
     """Estimate the traces of a symmetric matrix's square and cube from Gaussian probes, as Hutchinson does."""
-    count, once, twice = len(vectors), vectors @ images.T, images @ images.T
+    count = len(vectors)
+    once, twice = vectors @ images.T, images @ images.T  # Z A Z' and Z A A Z', for probes Z.
     pairs = np.vdot(once, twice) - once.diagonal() @ twice.diagonal()
     return float(twice.trace() / count), float(pairs / (count * (count - 1)))

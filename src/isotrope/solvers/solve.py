@@ -5,6 +5,7 @@ This is the solvers' only exit. Nothing leaves it that has not passed `fault_in`
 
 from __future__ import annotations
 
+import math
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
@@ -29,15 +30,14 @@ from isotrope.solvers.rank import spectrum_of
 from isotrope.sources.source import Source
 
 _DIRECT = {"covariance": covariance.solve, "subspace": subspace.solve, "gram": gram.solve, "qr": qr.solve}
-# Up to this many columns, merging roots costs a few milliseconds.
+# Up to this many columns, merging R factors costs a few milliseconds.
 _CHEAP_QR = 256
 
 
 def solve(source: Source, request: Request) -> tuple[Spectrum, SufficientStats | None]:
     """Decompose a source. The sufficient statistics come back too, where the route gathered them."""
-    request.truncation.check(
-        float("inf") if source.n_rows is None or source.weights is not None else source.n_rows, source.schema.width
-    )
+    most_rows = math.inf if source.n_rows is None or source.weights is not None else source.n_rows
+    request.truncation.check(most_rows, source.schema.width)
     if source.device or source.planner is not request.planner:
         request = replace(request, planner=replace(source.planner, device=source.device))
     if not source.rereadable:
@@ -46,15 +46,17 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, SufficientStats |
         return from_stats(stats, source.schema, request), stats
     # The Gram matrix's size rests on the number of rows, which must then be more than a guess.
     n_rows = source.counted_rows() if request.solver == "gram" else source.estimated_rows
-    plain = source.device or is_negligible(n_rows, source.schema.width, request)
-    costs, fault = Costs(source.rereading) if plain else source.costs(), None
+    uncosted = source.device or is_negligible(n_rows, source.schema.width, request)
+    costs = Costs(source.rereading) if uncosted else source.costs()
+    keeps_all = request.truncation.count is None and request.truncation.share is None
+    fault = None
     for route in choose(n_rows, source.schema, request, costs):
         if route.solver == "qr" and not fits(DIRECT_COPIES * qr.factor_cells(source.estimated_rows, source.schema)):
             break
         solver = _DIRECT.get(route.solver) or partial(krylov.solve, costs=costs, budget=route.budget)
         reason = fault or route.reason
         # Weak components may need another pass.
-        with source.between_passes() if request.truncation.count is request.truncation.share is None else nullcontext():
+        with source.between_passes() if keeps_all else nullcontext():
             try:
                 estimate = solver(source, request)
             except np.linalg.LinAlgError as error:
@@ -62,12 +64,8 @@ def solve(source: Source, request: Request) -> tuple[Spectrum, SufficientStats |
             if estimate is not None and (found := fault_in(estimate)):
                 fault = f"an answer failed its check ({found})"
             elif estimate is not None:
-                left = (
-                    residual.subtracted(estimate)
-                    if estimate.residual_is_sure()
-                    else residual.measured(estimate, source)
-                )
-                return spectrum_of(estimate, left, f"{route.solver}: {reason}"), estimate.stats
+                unkept = residual.left_out(estimate, source)
+                return spectrum_of(estimate, unkept, f"{route.solver}: {reason}"), estimate.stats
     raise _failure(fault or "the weakest components were lost, and QR would not fit in memory")
 
 
@@ -85,8 +83,8 @@ def gather(source: Source, request: Request) -> SufficientStats:
     where the weakest components are wanted, or where it costs little.
     """
     width = source.schema.width
-    fragile = source.schema.dtype == FLOAT64 and (request.truncation.count in (None, width) or width <= _CHEAP_QR)
-    if request.solver == "qr" or not fits(DIRECT_COPIES * width**2) or (fragile and request.solver == "auto"):
+    suits_qr = source.schema.dtype == FLOAT64 and (request.truncation.count in (None, width) or width <= _CHEAP_QR)
+    if request.solver == "qr" or not fits(DIRECT_COPIES * width**2) or (suits_qr and request.solver == "auto"):
         return source.reduce(qr.cholesky_or_qr, width**2)
     return source.reduce(partial(block_moments, precision="full"), width**2)
 
@@ -101,7 +99,7 @@ def from_stats(
     """Decompose rows that cannot be read again. ``warn`` says whether weak components matter to the caller."""
     estimate = _checked(stats, schema, request)
     inexact = np.count_nonzero(estimate.exceeds_tolerance()[: estimate.count])
-    if warn and (inexact or not estimate.residual_is_sure()):
+    if warn and (inexact or not estimate.residual_meets_tolerance()):
         what = f"{inexact} weak component(s)" if inexact else "The variance that was left out"
         warnings.warn(
             f"{what} may be inexact, and the rows cannot be read again. "
@@ -121,12 +119,12 @@ def bounds_from(stats: SufficientStats, schema: Schema, request: Request) -> Bou
 def _checked(stats: SufficientStats, schema: Schema, request: Request) -> Estimate:
     if isinstance(stats, Moments):
         estimate = covariance.from_moments(stats, schema, request)
-        sure = estimate.meets_tolerance() and estimate.residual_is_sure()
-        if not (sure or estimate.has_all_axes):
+        accurate = estimate.meets_tolerance() and estimate.residual_meets_tolerance()
+        if not (accurate or estimate.has_all_axes):
             estimate = covariance.from_moments(stats, schema, request, whole=True)
-        if (sure or not estimate.standardization.is_graded) and not fault_in(estimate):
+        if (accurate or not estimate.standardization.is_graded) and not fault_in(estimate):
             return estimate
-        estimate = covariance.from_moments(stats, schema, request, graded=True)
+        estimate = covariance.from_moments(stats, schema, request, equilibrate=True)
     else:
         estimate = qr.from_r_factor(stats, schema, request)
     if fault := fault_in(estimate):

@@ -28,8 +28,10 @@ _ROUGHEST = 1e-3
 def solve(source: Source, request: Request) -> Estimate | None:
     """Return None where the rough scatter cannot tell the leading axes from the others."""
     moments = source.reduce(partial(block_moments, precision="coarse"), source.schema.width**2)
-    operator, count = ScatterOperator(source, request, Costs(), moments), request.truncation.count or 0
-    standardization, size = operator.standardization, block_size(count)
+    operator = ScatterOperator(source, request, Costs(), moments)
+    standardization = operator.standardization
+    count = request.truncation.count or 0
+    size = block_size(count)
     if standardization.sum_of_squares.min() == 0 or size >= rank_limit(standardization, request):
         return None
     with single_threaded_blas():
@@ -39,20 +41,23 @@ def solve(source: Source, request: Request) -> Estimate | None:
         leading = np.linalg.qr(axes[:size].T)[0].T
         values, leading, images = ritz_pairs(leading, operator.times(FLOAT64, leading))
         coupling = times(images - values[:, None] * leading, axes[size:].T)[:count]
-        gaps, gap_error = values[:count, None] - rough[size:], rough_errors[size:].max()
+        gaps = values[:count, None] - rough[size:]
+        gap_error = rough_errors[size:].max()
         if not gaps.min() > 4 * gap_error:
             return None
         angles = coupling / gaps
         shifts = np.vecdot(angles, coupling)
         corrected = reorthonormalized(leading[:count] + times(angles, axes[size:]))
-    # The gaps are known only so well. Two close values may also trade what the others lend them.
-    lent = np.abs(angles @ coupling.T) * (1 - np.eye(count))
-    apart = np.abs(values[:count, None] - values[:count]) + np.finfo(float).tiny
-    traded = lent * (lent / np.maximum(lent, apart))
-    errors = shifts * (2 * gap_error / gaps.min(axis=1) + _ROUGHEST) + traded.sum(axis=1)
-    errors += ROUNDING[FLOAT64] * (values[0] + np.sqrt(operator.offset) * np.sqrt(values[0]))
+    # Two leading axes are also coupled through the others. That moves their values by its square over the gap between
+    # them, or by at most its own size.
+    indirect = np.abs(angles @ coupling.T) * (1 - np.eye(count))
+    leading_gaps = np.abs(values[:count, None] - values[:count]) + np.finfo(float).tiny
+    indirect_shifts = indirect * (indirect / np.maximum(indirect, leading_gaps))
+    # Each shift is only as accurate as the gaps that it was divided by.
+    errors = shifts * (2 * gap_error / gaps.min(axis=1) + _ROUGHEST) + indirect_shifts.sum(axis=1)
+    errors += ROUNDING[FLOAT64] * (values[0] + np.sqrt(operator.shift_squares) * np.sqrt(values[0]))
     values[:count] = np.minimum.accumulate(values[:count] + shifts)
     leading[:count] = corrected
     sketch = Sketch(operator.probes, operator.probed[FLOAT64], values, leading)
-    estimate = Estimate(standardization, request, values[:count], errors, corrected, False, sketch)
+    estimate = Estimate(standardization, request, values[:count], errors, corrected, whole=False, sketch=sketch)
     return estimate if estimate.meets_tolerance() else None

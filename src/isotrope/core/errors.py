@@ -105,7 +105,8 @@ def is_number(value: object, kind: type = Real) -> bool:
 
 def whole_number(name: str, value: Any, least: float = 1, most: float = inf) -> int:
     if not is_number(value, Integral) or not least <= value <= most:
-        allowed = f", from {least} to {most:,}" if most < inf else f", {least} or more" * (least > -inf)
+        at_least = f", {least} or more" if least > -inf else ""
+        allowed = f", from {least} to {most:,}" if most < inf else at_least
         raise InputError(f"{option(name)} must be a whole number{allowed}; got {value!r}.")
     return int(value)
 

@@ -59,10 +59,13 @@ class Loadings:
 
     def note(self) -> str:
         """Say what is left out."""
-        unit = "" if np.allclose(self.stds[self.stds > 0], 1) else " of the column's standard deviation"
-        blank = [f"blank: under {_CUTOFF}{unit}"] * bool(self.small.any())
-        some = [f"{len(self.columns):,} of {len(self.labels):,} columns, the strongest of each component"]
-        return "; ".join(some * (len(self.columns) < len(self.labels)) + blank)
+        notes = []
+        if len(self.columns) < len(self.labels):
+            notes.append(f"{len(self.columns):,} of {len(self.labels):,} columns, the strongest of each component")
+        if self.small.any():
+            unit = "" if np.allclose(self.stds[self.stds > 0], 1) else " of the column's standard deviation"
+            notes.append(f"blank: under {_CUTOFF}{unit}")
+        return "; ".join(notes)
 
     def table(self, title: str, header: Sequence[str], style: str, *extras: Vector) -> TextTable:
         """``extras`` hold a value for each of the input's columns, to go on the right."""

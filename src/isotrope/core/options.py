@@ -43,8 +43,12 @@ def is_flag(option: Field[Any]) -> bool:
 def check_declared(options: Any) -> None:
     """Refuse a flag that is not True or False, and a word that is not among its option's choices."""
     for name, default, choices in _checkable(options.__class__):
-        if (value := getattr(options, name)) is not default:
-            check_choice(name, value, choices) if choices else check_flags(**{name: value})
+        if (value := getattr(options, name)) is default:
+            continue
+        if choices:
+            check_choice(name, value, choices)
+        else:
+            check_flags(**{name: value})
 
 
 @cache

@@ -115,9 +115,8 @@ class Schema:
         names, image = record.items("feature_names", str | int, None), record.items("image_shape", int, None)
         record.require(dtype in (FLOAT32, FLOAT64), "dtype")
         record.require(names is None or len(names) == width, "feature_names", "n_features")
-        record.require(
-            image is None or (0 < len(image) <= 64 and min(image) > 0 and math.prod(image) == width), "image_shape"
-        )
+        if image is not None:
+            record.require(0 < len(image) <= 64 and min(image) > 0 and math.prod(image) == width, "image_shape")
         full_scale, rate = record.value("full_scale", float, None), record.value("sample_rate", int, None)
         record.require(full_scale is None or 0 < full_scale < math.inf, "full_scale")
         record.require(rate is None or 0 < rate < 2**31, "sample_rate")

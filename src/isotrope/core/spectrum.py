@@ -31,19 +31,20 @@ def axis_signs(axes: Matrix, dtype: DType = FLOAT64) -> Vector:
 def complete_basis(axes: Matrix, count: int, constant: Array) -> Matrix:
     """Add null axes up to ``count``. They depend only on the span of the others, and so not on the solver."""
     require_room(3 * count * len(constant), f"Holding {count:,} axes of {len(constant):,} columns", "Ask for fewer.")
-    free = np.flatnonzero(~constant)
-    mixed = min(count, len(free)) - len(axes)
+    varying = np.flatnonzero(~constant)
+    n_random = min(count, len(varying)) - len(axes)
     added = np.zeros((count - len(axes), len(constant)))
-    if mixed:
-        known = axes[:, free]
-        draws = np.random.default_rng(0).standard_normal((mixed, len(free)))
+    if n_random:
+        known = axes[:, varying]
+        draws = np.random.default_rng(0).standard_normal((n_random, len(varying)))
         for _ in range(2):
             draws -= draws @ known.T @ known
         # QR magnifies what is left along the known axes by the draws' condition number, so it is taken out once more.
         draws = np.linalg.qr(draws.T)[0].T
-        added[:mixed, free] = draws - draws @ known.T @ known
-    plain = np.arange(mixed, len(added))
-    added[plain, np.flatnonzero(constant)[: len(plain)]] = 1
+        added[:n_random, varying] = draws - draws @ known.T @ known
+    # Once the varying columns are spanned, each further axis is one constant column.
+    further = np.arange(n_random, len(added))
+    added[further, np.flatnonzero(constant)[: len(further)]] = 1
     return np.vstack([axes, added])
 
 
@@ -113,7 +114,8 @@ class Spectrum:
 
     @classmethod
     def from_record(cls, record: SavedFields, schema: Schema) -> Spectrum:
-        standardization, values = Standardization.from_record(record, schema), record.array("singular_values", "k")
+        standardization = Standardization.from_record(record, schema)
+        values = record.array("singular_values", "k")
         tail = record.array("unkept_singular_values", "t", None)
         # Version 1 has neither the unkept values' errors nor the residual.
         subtracted = max(standardization.total - values @ values, 0) if tail is None else tail @ tail
@@ -122,13 +124,13 @@ class Spectrum:
         return cls(
             standardization,
             values,
-            record.array("components", "k d"),
-            record.array("null", "k", kind="b"),
-            tail,
-            None if tail is None else record.array("unkept_errors", "t", np.zeros_like(tail)),
-            Residual(record.value("residual_sum_of_squares", float, float(subtracted)), concentration),
-            record.value("rank", int, None),
-            record.value("solver", str),
+            axes=record.array("components", "k d"),
+            null=record.array("null", "k", kind="b"),
+            tail=tail,
+            tail_errors=None if tail is None else record.array("unkept_errors", "t", np.zeros_like(tail)),
+            residual=Residual(record.value("residual_sum_of_squares", float, float(subtracted)), concentration),
+            rank=record.value("rank", int, None),
+            solver=record.value("solver", str),
         )
 
     @property
@@ -143,12 +145,11 @@ class Spectrum:
     @property
     def noise_variance(self) -> float:
         """The mean variance of the directions that were not kept: zero where they hold only rounding."""
-        others, size = self.standardization.schema.dimensions - len(self.values), self.residual.sum_of_squares
-        return (
-            size / self.standardization.dof / others
-            if others > 0 and size > self.standardization.residual_tolerance(self.axes)
-            else 0.0
-        )
+        unkept = self.standardization.schema.dimensions - len(self.values)
+        squares = self.residual.sum_of_squares
+        if unkept > 0 and squares > self.standardization.residual_tolerance(self.axes):
+            return squares / self.standardization.dof / unkept
+        return 0.0
 
     @property
     def bounds(self) -> Bounds | None:
@@ -156,9 +157,8 @@ class Spectrum:
         if self.tail is None or self.tail_errors is None:
             return None
         errors = np.append(np.zeros_like(self.values), self.tail_errors)
-        return Bounds.of(np.append(self.values, self.tail) ** 2, errors).beyond_contract(
-            self.standardization.schema.dtype
-        )
+        bounds = Bounds.of(np.append(self.values, self.tail) ** 2, errors)
+        return bounds.beyond_contract(self.standardization.schema.dtype)
 
     @property
     def negligible(self) -> Array:
@@ -176,10 +176,11 @@ class Spectrum:
         return min(truncation.reached(self.values, self.standardization.total), self.standardization.size)
 
     def truncated(self, count: int) -> Spectrum:
-        """Keep fewer."""
+        """Keep only the first ``count`` components."""
         if count > len(self.values):
             raise InputError(f"That needs more than the {len(self.values):,} components that were found.")
-        dropped, tail, errors = self.values[count:], self.tail, self.tail_errors
+        dropped = self.values[count:]
+        tail, errors = self.tail, self.tail_errors
         if tail is not None and errors is not None:
             tail, errors = np.append(dropped, tail), np.append(np.zeros_like(dropped), errors)
         residual = Residual(self.residual.sum_of_squares + float(dropped @ dropped))

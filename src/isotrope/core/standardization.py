@@ -114,23 +114,25 @@ class Standardization:
         roundoff, count = self.schema.roundoff, self.centre.count
         std = np.sqrt(self.sum_of_squares / count)
         arithmetic = np.where(roundoff >= _FLOAT32_ROUNDOFF, _ARITHMETIC[FLOAT32], _ARITHMETIC[FLOAT64])
-        noise = roundoff * np.hypot(self.centre.mean, std) + arithmetic * std
-        noise *= (self.sum_of_squares > 0) * math.sqrt(count) * (1 + math.sqrt(self.schema.width / self.height))
+        rounding = roundoff * np.hypot(self.centre.mean, std) + arithmetic * std
+        rounding *= (self.sum_of_squares > 0) * math.sqrt(count) * self._noise_edge
         # Where rows and columns repeat, a decomposition's own errors repeat too, and add up instead of averaging out.
-        noise = np.maximum(
-            noise, _ARITHMETIC[FLOAT64] * np.sqrt(self.sum_of_squares * np.count_nonzero(self.sum_of_squares))
-        )
-        return noise if self.scale is None else noise / self.scale
+        repeated = _ARITHMETIC[FLOAT64] * np.sqrt(self.sum_of_squares * np.count_nonzero(self.sum_of_squares))
+        tolerance = np.maximum(rounding, repeated)
+        return tolerance if self.scale is None else tolerance / self.scale
+
+    @property
+    def _noise_edge(self) -> float:
+        """The largest singular value of random errors, over the norm of one column of them: Marchenko-Pastur's edge."""
+        return 1 + math.sqrt(self.schema.width / self.height)
 
     def exceeds_rank_tolerance(self, value: float) -> bool:
         """Say, from a quick bound, that no axis with this singular value can be null."""
         if self.scale is not None or not isinstance(self.schema.roundoff, float):
             return False
         mean = self.centre.mean
-        noise = (self.schema.roundoff + _ARITHMETIC[FLOAT32]) * math.sqrt(
-            self.total + self.centre.count * mean.dot(mean)
-        )
-        return bool(value > noise * (1 + math.sqrt(self.schema.width / self.height)))
+        uncentred_norm = math.sqrt(self.total + self.centre.count * mean.dot(mean))
+        return bool(value > (self.schema.roundoff + _ARITHMETIC[FLOAT32]) * uncentred_norm * self._noise_edge)
 
     def rank_tolerance_along(self, axes: Matrix) -> Vector:
         """Return, for each axis (a row), the singular value at or below which it is null."""

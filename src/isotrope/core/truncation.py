@@ -81,9 +81,8 @@ class Bounds(NamedTuple):
 
     def within_contract(self, dtype: DType) -> Array:
         rtol, atol = TOLERANCES[dtype]
-        return (
-            np.maximum(self.high - self.values, self.values - self.low) <= rtol * self.values + atol * self.values[:1]
-        )
+        errors = np.maximum(self.high - self.values, self.values - self.low)
+        return errors <= rtol * self.values + atol * self.values[:1]
 
     def beyond_contract(self, dtype: DType) -> Bounds:
         """Take the values that meet the contract as exact."""
@@ -92,9 +91,9 @@ class Bounds(NamedTuple):
 
     def agreed_count(self, rule: Callable[[Vector], int]) -> int | None:
         """Return the count that a rule keeps, or None unless every spectrum within the bounds gives the same."""
-        count, place = rule(self.values), np.arange(len(self.values))
+        count = rule(self.values)
         # A rule compares the kept values with the others. So its count is most likely to change when those on one
         # side of the cut are all at their lower bounds, and those on the other side at their upper bounds.
-        heads = [place < truncation for truncation in (count - 1, count, count + 1)]
+        heads = [np.arange(len(self.values)) < cut for cut in (count - 1, count, count + 1)]
         extremes = (np.where(side, self.low, self.high) for head in heads for side in (head, ~head))
         return count if all(rule(values) == count for values in extremes) else None

@@ -54,9 +54,9 @@ class Masked:
         stored = array.dtype
         if _is_narrow(stored):
             return cls(array, FLOAT32)
-        return cls(
-            array, stored if stored.kind == "f" else DOUBLE_DOUBLE if exceeds_float64(array, stored) else FLOAT64
-        )
+        if stored.kind == "f":
+            return cls(array, stored)
+        return cls(array, DOUBLE_DOUBLE if exceeds_float64(array, stored) else FLOAT64)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -126,15 +126,19 @@ def schema_of(values: Any) -> Schema:
     """Describe a block's values, which may have been stored with fewer digits than they read as."""
     schema = Schema.of(values.shape[1], values.dtype)
     if isinstance(values, Masked) and _is_narrow(stored := values.array.dtype):
-        return replace(
-            schema, roundoff=float(sys.modules["ml_dtypes"].finfo(stored).eps) / 2 if "float" in stored.name else 0.0
-        )
+        roundoff = float(sys.modules["ml_dtypes"].finfo(stored).eps) / 2 if "float" in stored.name else 0.0
+        return replace(schema, roundoff=roundoff)
     return schema
+
+
+def _is_masked_type(kind: type) -> bool:
+    # NumPy imports `ma` on first use, which takes milliseconds. Until then there can be no masked array.
+    return "numpy.ma" in sys.modules and issubclass(kind, np.ma.MaskedArray)
 
 
 def _as_array(x: Any, dtype: Any = None) -> Any:
     """Convert as `numpy.asarray` does, but keep any masks, however deep in a list they are."""
-    if isinstance(x, np.ma.MaskedArray):
+    if _is_masked_type(type(x)):
         return x if dtype is None else x.astype(dtype)
     if isinstance(x, list | tuple) and _holds_masks(x):
         return np.ma.stack([_as_array(item, dtype) for item in x])
@@ -143,7 +147,7 @@ def _as_array(x: Any, dtype: Any = None) -> Any:
 
 def _holds_masks(items: Sequence[Any]) -> bool:
     kinds = set(map(type, items))
-    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+    if any(map(_is_masked_type, kinds)):
         return True
     if not any(issubclass(kind, list | tuple) for kind in kinds):
         return False
@@ -152,7 +156,8 @@ def _holds_masks(items: Sequence[Any]) -> bool:
 
 def _parsed(cells: Any) -> Array:
     cells = np.where(np.ma.getmaskarray(cells), np.array(None), np.ma.getdata(cells))
-    numbers, pandas_null = np.empty(cells.shape), getattr(sys.modules.get("pandas"), "NA", None)
+    numbers = np.empty(cells.shape)
+    pandas_null = getattr(sys.modules.get("pandas"), "NA", None)
     for index, cell in np.ndenumerate(cells):
         try:
             numbers[index] = np.nan if cell is None or cell is pandas_null else float(cell)
@@ -167,7 +172,7 @@ def readable(array: Any) -> Any:
     """Wrap a masked array, so that reading it shows the gaps, and one of a type that BLAS lacks."""
     if _is_narrow(array.dtype):
         return Masked.of(array)
-    if not isinstance(array, np.ma.MaskedArray):
+    if not _is_masked_type(type(array)):
         return array
     return Masked.of(array) if np.ma.is_masked(array) else np.asarray(array)
 

@@ -98,10 +98,12 @@ class Block:
     def _with(self, values: Any, rows: slice | Array) -> Self:
         """Return a block of ``values``, with the numbers, IDs, labels and weights of these rows."""
         if isinstance(rows, slice):
-            numbers, (ids, labels) = self.numbers[rows], (texts and texts[rows] for texts in (self.ids, self.labels))
+            numbers = self.numbers[rows]
+            ids, labels = (texts and texts[rows] for texts in (self.ids, self.labels))
         else:
-            numbers, at = self.row_numbers()[rows], np.arange(len(self))[rows] if self.ids or self.labels else ()
-            ids, labels = (texts and [texts[row] for row in at] for texts in (self.ids, self.labels))
+            numbers = self.row_numbers()[rows]
+            indices = np.arange(len(self))[rows] if self.ids or self.labels else ()
+            ids, labels = (texts and [texts[row] for row in indices] for texts in (self.ids, self.labels))
         weights = None if self.weights is None else self.weights[rows]
         return replace(self, values=values, numbers=numbers, ids=ids, labels=labels, weights=weights, filled=None)
 
@@ -152,10 +154,9 @@ class Block:
         return self._with(values, rows)
 
     def row_numbers(self) -> Array:
-        numbers = self.numbers
-        return (
-            np.arange(numbers.start, numbers.stop, numbers.step) if isinstance(numbers, range) else np.asarray(numbers)
-        )
+        if isinstance(numbers := self.numbers, range):
+            return np.arange(numbers.start, numbers.stop, numbers.step)
+        return np.asarray(numbers)
 
     def rows_with(self, test: Literal["isnan", "isinf"]) -> Array:
         """Mark the rows that have a NaN, or an infinity. The block must come from `sub_blocks`."""
@@ -203,12 +204,14 @@ class Block:
     def tiles(self, origin: Array, dtype: DType, step: int, split: Split | None = None) -> Iterator[Tile]:
         """Yield the rows less ``origin``, ``step`` at a time. Each tile overwrites the last."""
         step = min(step, len(self)) or 1
-        ones, buffers = np.ones(step, dtype), Buffers(step, dtype)
+        ones = np.ones(step, dtype)
+        buffers = Buffers(step, dtype)
         for rows in self.steps(step):
             sqrt_weights = ones[: rows.stop - rows.start]
-            dense, sparse = (
-                self._split(rows, origin, split, buffers) if split else (buffers.less(self.read(rows), origin), None)
-            )
+            if split:
+                dense, sparse = self._split(rows, origin, split, buffers)
+            else:
+                dense, sparse = buffers.less(self.read(rows), origin), None
             if self.weights is not None:
                 sqrt_weights = np.sqrt(self.weights[rows]).astype(dtype)
                 dense = dense * sqrt_weights[:, None]
@@ -219,14 +222,14 @@ class Block:
     def _split(self, rows: slice, origin: Array, split: Split, buffers: Buffers) -> tuple[Array, SparseColumns]:
         from isotrope.compute.kernels.sparse import Entries, sparse_masks, split_dense
 
-        values, at = self.read(rows), origin[split.dense]
+        values = self.read(rows)
+        dense_origin = origin[split.dense]
         if not compiles(values.dtype) or has_wide_integers(values.dtype, origin):
-            values, at = buffers.less(values, origin), np.zeros_like(at)
+            values, dense_origin = buffers.less(values, origin), np.zeros_like(dense_origin)
         dense, sparse = buffers.for_split(len(values), len(split.dense), buffers.step * len(split.sparse))
-        at = at.astype(np.promote_types(values.dtype, dense.dtype))
-        split_dense(
-            frozen(values), split.dense, split.places, sparse_masks(split.sparse, self.width), at, dense, *sparse
-        )
+        dense_origin = dense_origin.astype(np.promote_types(values.dtype, dense.dtype))
+        masks = sparse_masks(split.sparse, self.width)
+        split_dense(frozen(values), split.dense, split.places, masks, dense_origin, dense, *sparse)
         return dense, Entries(*sparse)
 
     def arithmetic(self) -> AbstractContextManager[Any]:

@@ -26,15 +26,13 @@ def frozen(array: Array) -> Array:
 def add_to_rows(values: Array, vector: Array, out: Array) -> Array:
     """Write ``values + vector`` into ``out``."""
     height, width = values.shape
-    if (
-        height <= _LONG_ROW
-        or not 1 < width <= _LONG_ROW // 2
-        or not (values.flags.c_contiguous and out.flags.c_contiguous)
-    ):
+    contiguous = values.flags.c_contiguous and out.flags.c_contiguous
+    if not (contiguous and height > _LONG_ROW and 1 < width <= _LONG_ROW // 2):
         return np.add(values, vector, out=out)
     joined = _LONG_ROW // width
-    whole, long = height - height % joined, (-1, joined * width)
-    np.add(values[:whole].reshape(long), vector[None].repeat(joined, 0).ravel(), out=out[:whole].reshape(long))
+    whole = height - height % joined
+    shape = (-1, joined * width)
+    np.add(values[:whole].reshape(shape), vector[None].repeat(joined, 0).ravel(), out=out[:whole].reshape(shape))
     np.add(values[whole:], vector, out=out[whole:])
     return out
 
@@ -51,15 +49,14 @@ class Buffers:
             self._held[name] = aligned(1, size, dtype, None)[0] if size > CACHED_CELLS else np.empty(size, dtype)
         return self._held[name][:size]
 
-    def for_split(self, height: int, n_dense: int, entries: int) -> tuple[Array, tuple[Array, Array, Array]]:
+    def for_split(self, height: int, n_dense: int, n_entries: int) -> tuple[Array, tuple[Array, Array, Array]]:
+        """Return room for a tile's dense columns, and for its sparse ones in compressed-row form."""
         starts = self._take("starts", height + 1, np.dtype(np.uint64))
         starts[0] = 0
-        sparse = (
-            starts,
-            self._take("columns", entries + 1, np.dtype(np.uint32)),
-            self._take("entries", entries + 1, self.dtype),
-        )
-        return self._take("dense", height * n_dense, self.dtype).reshape(height, n_dense), sparse
+        columns = self._take("columns", n_entries + 1, np.dtype(np.uint32))
+        entries = self._take("entries", n_entries + 1, self.dtype)
+        dense = self._take("dense", height * n_dense, self.dtype).reshape(height, n_dense)
+        return dense, (starts, columns, entries)
 
     def less(self, values: Array, origin: Array) -> Array:
         """Return ``values - origin`` in the working type. Where there is nothing to do, that is the input itself."""

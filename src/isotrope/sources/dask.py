@@ -66,25 +66,31 @@ class DaskSource(Source):
         if isinstance(x, dask.array.Array):
             check_shape(x.shape)
             x = x.rechunk({1: -1}) if len(x.chunks[1]) > 1 else x
-            chunks, lengths, empty = x.to_delayed().ravel(), x.chunks[0], np.empty((0, x.shape[1]), x.dtype)
-            columns = None
+            chunks, lengths = x.to_delayed().ravel(), x.chunks[0]
+            empty, columns = np.empty((0, x.shape[1]), x.dtype), None
         else:
-            chunks, empty, columns = x.to_delayed(), x._meta, list(getattr(x, "columns", ()))
+            chunks = x.to_delayed()
             lengths = [np.nan] * len(chunks)
+            empty, columns = x._meta, list(getattr(x, "columns", ()))
         return cls(list(chunks), list(lengths), hold(empty).schema, partial(_block_of, hold, columns))
 
     def _tasks(self, work: Callable[[Block], Any]) -> list[Any]:
-        starts, rows, tasks = np.cumsum([0, *self.lengths]), int(self._likely_lengths().sum()), []
+        job_rows = int(self._likely_lengths().sum())
+        shared = _ChunkTask(self.hold, self.carry, self.planner, self.schema.names, job_rows, work)
+        starts = np.cumsum([0, *self.lengths])
+        tasks = []
         for index, chunk in enumerate(self.chunks):
             start = None if np.isnan(starts[index]) else int(starts[index])
             weights = None if self.weights is None else self.weights[start : int(starts[index + 1])]
-            job = _Job(self.hold, self.carry, self.planner, self.schema.names, work, index, start, rows, weights)
-            tasks.append(dask.delayed(job.run, pure=False)(chunk))
+            run = replace(shared, index=index, start=start, weights=weights).run
+            tasks.append(dask.delayed(run, pure=False)(chunk))
         return tasks
 
     def blocks(self) -> Iterator[Block]:
-        tasks, lengths = self._tasks(lambda block: block), self._likely_lengths()
-        batches = (lengths.cumsum() - lengths) * self.schema.width * 8 // (_FETCHED_SHARE * memory_bytes())
+        tasks = self._tasks(lambda block: block)
+        lengths = self._likely_lengths()
+        starts = lengths.cumsum() - lengths
+        batches = starts * self.schema.width * 8 // (_FETCHED_SHARE * memory_bytes())
         for batch in np.unique(batches):
             yield from _computed([tasks[index] for index in np.flatnonzero(batches == batch)])
 
@@ -98,23 +104,22 @@ class DaskSource(Source):
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
+class _ChunkTask:
     """One chunk's work. ``index`` and ``start`` say where the chunk lies, for error messages."""
 
     hold: Callable[[Any], Block]
     carry: Callable[[Block], Block] | None
     planner: Planner
     names: tuple[Name, ...] | None
+    job_rows: int
     work: Callable[[Block], Any]
-    index: int
-    start: int | None
-    rows: int
-    weights: Any
+    index: int = 0
+    start: int | None = None
+    weights: Any = None
 
     def run(self, chunk: Any) -> Any:
-        block = replace(
-            self.hold(chunk), weights=self.weights, names=self.names, job_rows=self.rows, planner=self.planner
-        )
+        block = self.hold(chunk)
+        block = replace(block, weights=self.weights, names=self.names, job_rows=self.job_rows, planner=self.planner)
         if self.start is None:
             block = replace(block, path=f"partition {self.index}")
         else:

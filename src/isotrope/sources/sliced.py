@@ -55,7 +55,8 @@ class Sliced(Source):
         feature_axis: int | None = None,
         chunks: Sequence[int] | None = None,
     ) -> None:
-        self.store, self.shape, self.feature_axis = guarded(store), tuple(store.shape), feature_axis
+        self.store, self.shape = guarded(store), tuple(store.shape)
+        self.feature_axis = feature_axis
         self.chunks = chunks or getattr(store, "chunks", None)
         self.row_axes = [0] if feature_axis is None else [at for at in range(len(self.shape)) if at != feature_axis]
         self.n_rows = self.estimated_rows = math.prod(self.shape[axis] for axis in self.row_axes)
@@ -109,12 +110,14 @@ class Sliced(Source):
         depth = 0
         while (step_rows := math.prod(lengths[depth + 1 :])) > 1 and step_rows * self.row_bytes > _BLOCK_BYTES:
             depth += 1
-        step, first = self._step(self.row_axes[depth], step_rows * self.row_bytes), 0
+        step = self._step(self.row_axes[depth], step_rows * self.row_bytes)
+        first = 0
         for outer in np.ndindex(*lengths[:depth]):
             for start in range(0, lengths[depth], step):
                 stop = min(start + step, lengths[depth])
-                yield [*(slice(at, at + 1) for at in outer), slice(start, stop)], first, (stop - start) * step_rows
-                first += (stop - start) * step_rows
+                count = (stop - start) * step_rows
+                yield [*(slice(at, at + 1) for at in outer), slice(start, stop)], first, count
+                first += count
 
     def _step(self, axis: int, step_bytes: int) -> int:
         """Return how far a block reaches along an axis: a whole number of chunks, or else an even part of one."""

@@ -36,7 +36,8 @@ def concatenated(*parts: tuple[RowFunction, int]) -> tuple[RowFunction, int]:
 def _write_each(parts: tuple[tuple[RowFunction, int], ...], block: Block, out: Any) -> None:
     start = 0
     for function, width in parts:
-        function(block, out[:, start : (start := start + width)])
+        function(block, out[:, start : start + width])
+        start += width
 
 
 @threads.job
@@ -76,6 +77,8 @@ class Source:
         Where the rows lay, if the input was not a plain matrix.
     order_matters : bool
         Whether the rows are matched by position with something else. A source that may shuffle them then checks.
+    set_aside : tuple of str
+        Notes on what the container held besides the rows.
     """
 
     schema: Schema
@@ -107,7 +110,8 @@ class Source:
     def announce(self) -> tuple[str, ...]:
         """Warn of the notes that are new, and return them all. A command prints them itself."""
         notes = () if on_command_line() else tuple(self.notes)
-        new, self._announced = [note for note in notes if note not in self._announced], notes
+        new = [note for note in notes if note not in self._announced]
+        self._announced = notes
         for note in new:
             warnings.warn(note, IsotropeWarning, stacklevel=4)
         return notes
@@ -118,7 +122,8 @@ class Source:
 
     def blocks(self) -> Iterator[Block]:
         """Yield the rows with all that a pass needs to know of them."""
-        start, names = 0, self.schema.keys
+        names = self.schema.keys
+        start = 0
         for block in self.read():
             weights = block.weights if self.weights is None else self.weights[start : start + len(block)]
             start += len(block)
@@ -231,8 +236,9 @@ class Prepared(Source):
     def __init__(
         self, inner: Source, prepare: Callable[[Block], Block], schema: Schema | None = None, on_device: bool = False
     ) -> None:
-        self.inner, self.schema, self.device = inner, schema or inner.schema, inner.device
-        self.planner = inner.planner
+        self.inner = inner
+        self.schema = schema or inner.schema
+        self.device, self.planner = inner.device, inner.planner
         self.prepared_parts = partial(_prepared_parts, prepare, on_device)
         self.estimated_rows, self.rereadable, self.rereading = inner.estimated_rows, inner.rereadable, inner.rereading
 

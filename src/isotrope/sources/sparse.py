@@ -44,9 +44,8 @@ class _Matrix:
         height, width = self.rows.shape
         counts = np.zeros(width)
         for start in range(0, self.rows.nnz, _ENTRIES_COUNTED):
-            counts += np.bincount(
-                self.rows.indices[start : min(start + _ENTRIES_COUNTED, self.rows.nnz)], minlength=width
-            )
+            stop = min(start + _ENTRIES_COUNTED, self.rows.nnz)
+            counts += np.bincount(self.rows.indices[start:stop], minlength=width)
         return counts / max(height, 1)
 
 
@@ -91,7 +90,7 @@ class SparseRows:
 
 def sparse_rows(matrix: Any) -> SparseRows:
     check_shape(matrix.shape)
-    real_array(np.empty(0, matrix.dtype))
+    real_array(np.empty(0, matrix.dtype))  # Refuses a type that is not real.
     return SparseRows(_Matrix(matrix), range(matrix.shape[0]))
 
 
@@ -146,7 +145,8 @@ class SparseBlock(Block):
             part = self.values[rows].stored()
             dense = np.empty((part.shape[0], 0), buffers.dtype)
             if len(split.dense):
-                dense, part = buffers.less(part[:, split.dense].toarray(), origin[split.dense]), part[:, split.sparse]
+                dense = buffers.less(part[:, split.dense].toarray(), origin[split.dense])
+                part = part[:, split.sparse]
             return dense, _SciPyEntries(part.astype(buffers.dtype, copy=False))
 
         from isotrope.compute.kernels.sparse import Entries, split_sparse
@@ -154,19 +154,17 @@ class SparseBlock(Block):
         matrix, indptr = self.values.matrix.rows, self.values[rows].indptr
         stored = slice(indptr[0], indptr[-1])
         data = matrix.data[stored] if compiles(self.dtype) else matrix.data[stored].astype(np.float64)
-        if (
-            not len(split.dense)
-            and self.weights is None
-            and (data.dtype, matrix.indices.dtype) == (buffers.dtype, np.int32)
-        ):
+        native = data.dtype == buffers.dtype and matrix.indices.dtype == np.int32
+        if native and not len(split.dense) and self.weights is None:  # The entries can be used where they lie.
             starts = (indptr - indptr[0]).astype(np.uint64)
             columns = matrix.indices[stored].view(np.uint32)
             return np.empty((len(starts) - 1, 0), data.dtype), Entries(starts, columns, data)
         dense, sparse = buffers.for_split(len(indptr) - 1, len(split.dense), len(data))
-        indices, at = frozen(matrix.indices[stored]), origin[split.dense].astype(np.float64)
-        split_sparse(indptr - indptr[0], indices, frozen(data), split.places, at, dense, *sparse)
+        indices = frozen(matrix.indices[stored])
+        dense_origin = origin[split.dense].astype(np.float64)
+        split_sparse(indptr - indptr[0], indices, frozen(data), split.places, dense_origin, dense, *sparse)
         if has_wide_integers(self.dtype, origin):  # The loop rounded them to float64 before it subtracted.
-            dense = buffers.less(self.values[rows].stored()[:, split.dense].toarray(), at)
+            dense = buffers.less(self.values[rows].stored()[:, split.dense].toarray(), dense_origin)
         return dense, Entries(*sparse)
 
     def check_finite(self, whole: bool = False, missing_allowed: bool = False) -> None:

@@ -73,7 +73,8 @@ class Stream(Source):
             self.schema = self.schema.join(source.schema, "the first block", seen, len(source.block))
             start, seen = seen, seen + len(source.block)
             source.block = replace(source.block, numbers=range(start, seen))
-            source.n_rows, source.carry, source.planner = None, self.carry, self.planner
+            source.n_rows = None  # So that an error does not count this block's rows as if they were all.
+            source.carry, source.planner = self.carry, self.planner
             yield source
         self.n_rows = self.estimated_rows = seen
 
@@ -85,13 +86,12 @@ class Stream(Source):
 
     def transformed(self, function: RowFunction, width: int, names: Callable[[], Sequence[Name] | None]) -> Any:
         dtype = self.schema.dtype
-        return self._joined(
-            (
-                source.in_place(source.map(function, width, dtype), names),
-                int(source.axes is not None and source.axes.feature_axis == 0),
-            )
-            for source in self._held()
-        )
+
+        def laid_out(source: InMemory) -> tuple[Any, int]:
+            rows_axis = 1 if source.axes and source.axes.feature_axis == 0 else 0
+            return source.in_place(source.map(function, width, dtype), names), rows_axis
+
+        return self._joined(laid_out(source) for source in self._held())
 
     def _joined(self, parts: Iterator[tuple[Any, int]]) -> Any:
         """Return the blocks' results, each of which comes with the axis along which they follow one another."""

@@ -63,11 +63,13 @@ def inside_table(table: Any) -> tuple[Any, tuple[Name, ...] | None, tuple[str, .
         dtypes = table.dtypes.tolist()
         if dtypes and all(hasattr(dtype, "subtype") and getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
             return table.sparse.to_coo(), names_of(table.columns), ()
-        names, numeric = names_of(table.columns), [_stored_as(dtype) is not None for dtype in dtypes]
+        names = names_of(table.columns)
+        numeric = [_stored_as(dtype) is not None for dtype in dtypes]
     else:
         table = sys.modules["pyarrow"].table(table) if type(table).__name__ == "RecordBatch" else table
         schema = nw.from_native(table, eager_only=True).schema
-        names, numeric = names_of(schema), [kind.is_numeric() or kind == nw.Boolean for kind in schema.values()]
+        names = names_of(schema)
+        numeric = [kind.is_numeric() or kind == nw.Boolean for kind in schema.values()]
     columns = {at: table.iloc[:, at] if is_pandas else table[name] for at, name in enumerate(names) if not numeric[at]}
     vectors = {at: found for at, column in columns.items() if (found := vectors_in(column, names[at]))}
     if not vectors:
@@ -79,7 +81,8 @@ def inside_table(table: Any) -> tuple[Any, tuple[Name, ...] | None, tuple[str, .
         fault = describe_ambiguity(holders, list(compress(names, numeric)))
         raise InputError(f"The table {fault} Pass table[{quoted(holders[0])}], or the other columns.")
     others = [name for at, name in enumerate(names) if at not in vectors]
-    return vectors.popitem()[1], None, (f"Set aside as not numbers: {listed(others)}.",) * bool(others)
+    notes = (f"Set aside as not numbers: {listed(others)}.",) if others else ()
+    return vectors.popitem()[1], None, notes
 
 
 def vectors_in(column: Any, name: Name | None = None) -> Any:
@@ -93,13 +96,15 @@ def vectors_in(column: Any, name: Name | None = None) -> Any:
     elif hasattr(getattr(column, "dtype", None), "pyarrow_dtype"):
         column = pa.array(column)
     elif hasattr(column, "dtype"):
-        cells = (
-            cell for cell in column if not (cell is None or isinstance(cell, float) or type(cell).__name__ == "NAType")
-        )
+        cells = (cell for cell in column if not _may_be_null(cell))
         if column.dtype != object or np.ndim(next(cells, 0)) != 1:
             return None
         column = pa.array(list(map(to_host, column)), from_pandas=True)
     return Vectors.of(column, name) if column is not None and is_vector(column.type) else None
+
+
+def _may_be_null(cell: Any) -> bool:
+    return cell is None or isinstance(cell, float) or type(cell).__name__ == "NAType"
 
 
 def open_table(x: Any) -> tuple[Any, Schema]:
@@ -107,23 +112,27 @@ def open_table(x: Any) -> tuple[Any, Schema]:
     if nw.dependencies.is_pandas_dataframe(x):
         return _open_pandas(x)
     frame = nw.from_native(x, eager_only=True)
-    dtypes, wide, casts = [], False, []
+    dtypes, casts = [], []
+    any_wide = False
     for name, kind in frame.schema.items():
         if not (kind.is_numeric() or kind == nw.Boolean):
             raise _not_numbers(name, kind)
-        plain = str(kind).lower().replace("boolean", "bool")
+        numpy_name = str(kind).lower().replace("boolean", "bool")
         if kind.is_float():
-            dtypes.append(np.dtype(plain))
+            dtypes.append(np.dtype(numpy_name))
             continue
         column = frame.get_column(name)
-        large = plain in np.sctypeDict and kind.is_integer() and exceeds_float64(column.drop_nulls(), np.dtype(plain))
-        if plain in np.sctypeDict and not column.null_count():
-            dtypes.append(np.dtype(plain))
+        in_numpy = numpy_name in np.sctypeDict
+        wide = in_numpy and kind.is_integer() and exceeds_float64(column.drop_nulls(), np.dtype(numpy_name))
+        if in_numpy and not column.null_count():
+            dtypes.append(np.dtype(numpy_name))
+        elif wide:
+            dtypes.append(DOUBLE_DOUBLE)
         else:
-            dtypes.append(DOUBLE_DOUBLE if large else FLOAT64)
-            casts += [] if large else [column.cast(nw.Float64)]
-        wide = wide or large
-    dtype = common_dtype(dtypes, wide)
+            dtypes.append(FLOAT64)
+            casts.append(column.cast(nw.Float64))
+        any_wide = any_wide or wide
+    dtype = common_dtype(dtypes, any_wide)
     table = TableRows(frame.with_columns(casts) if casts else frame, dtype)
     small = len(frame) * len(dtypes) <= _SMALL_TABLE * Source.planner.few_cells
     return np.asarray(table) if small else table, _schema(frame.columns, dtypes, dtype)
@@ -168,7 +177,8 @@ def _pandas_column(name: Name, column: Any) -> tuple[Any, bool]:
     else:
         wide = stored.kind in "iu" and exceeds_float64(column.dropna().to_numpy(stored), stored)
         fits_as_stored = stored.kind == "f" or not column.hasnans
-        return _Extension(column.array, stored, stored if fits_as_stored else DOUBLE_DOUBLE if wide else FLOAT64), wide
+        with_nulls = DOUBLE_DOUBLE if wide else FLOAT64
+        return _Extension(column.array, stored, stored if fits_as_stored else with_nulls), wide
     return vector, exceeds_float64(vector, vector.dtype)
 
 

@@ -97,7 +97,8 @@ class Vectors:
         return len(self.column), self.width
 
     def __getitem__(self, rows: slice) -> Array:
-        parts, start = [], self.first + rows.indices(len(self.column))[0]
+        parts = []
+        start = self.first + rows.indices(len(self.column))[0]
         for lists in _lists(self.column[rows]):
             parts.append(self._rows(lists, start))
             start += len(lists)

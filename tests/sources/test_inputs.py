@@ -1,5 +1,8 @@
 """What each kind of container gives back, and how bad ones are refused."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -139,3 +142,8 @@ def test_an_iterator_may_reuse_its_buffer(cloud):
 def test_a_device_that_is_not_there_is_named(cloud):
     with pytest.raises(iso.InputError, match='device="cuda:99" cannot be used'):
         iso.PCA(device="cuda:99").fit(cloud)
+
+
+def test_plain_rows_do_not_import_masked_arrays():
+    script = "import sys, isotrope; isotrope.cov([[1, 2], [3, 5]]); assert 'numpy.ma' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -186,7 +186,7 @@ def _by_gram(columns: _Columns, request: Request, plan: Plan, vectors: Matrix) -
     if not (np.abs(measured - values[:count]) <= rtol * measured).all():
         return None
     axes /= np.sqrt(measured)[:, None]
-    _orthogonalize(axes, np.count_nonzero(measured > _DOMINANT * measured[-1:]))
+    _orthogonalize(axes, int(np.count_nonzero(measured > _DOMINANT * measured[-1:])))
     if plan.kernel == "blas":
         errors = errors + correlated_rounding(values, dtype)
     return replace(estimate, axes=axes, errors=errors)

@@ -28,7 +28,8 @@ def in_whole_units(count: int, dtype: DType) -> int:
 
 def _room_for(height: int, row: Array) -> Array:
     """Allocate rows like this one that lie an odd number of cache lines apart, and so spread over a whole cache."""
-    return aligned(height, (-(-row.nbytes // CACHE_LINE) | 1) * CACHE_LINE // row.itemsize, row.dtype)
+    lines = -(-row.nbytes // CACHE_LINE) | 1
+    return aligned(height, lines * CACHE_LINE // row.itemsize, row.dtype)
 
 
 def products_scratch(origin: Array) -> Array:

@@ -40,11 +40,15 @@ _VARIANTS: dict[str, Variant] = {}
 
 @cache
 def _compiled(variant: Variant) -> Any:
-    name, (lanes, _, _, by_column, depth) = "_".join(map(str, variant)), variant
-    itemsize, across, group_bytes = variant.itemsize, variant.tile_columns, variant.group_bytes
-    strip_groups = variant.strip_groups
-    _VARIANTS[name], strip = variant, strip_groups * lanes
-    lines, panel_rows, word_bytes = strip * itemsize // CACHE_LINE + 1, variant.panel_words * depth, variant.word_bytes
+    name = "_".join(map(str, variant))
+    _VARIANTS[name] = variant
+    # Numba takes these from the closure as constants.
+    lanes, depth, by_column, itemsize = variant.lanes, variant.depth, variant.by_column, variant.itemsize
+    word_bytes, group_bytes = variant.word_bytes, variant.group_bytes
+    across, strip_groups = variant.tile_columns, variant.strip_groups
+    strip = strip_groups * lanes
+    strip_lines = strip * itemsize // CACHE_LINE + 1
+    panel_rows = variant.panel_words * depth
 
     def add_panels(
         source: int,
@@ -58,50 +62,42 @@ def _compiled(variant: Variant) -> Any:
         state: int,
         totals: int,
     ) -> None:
-        """``firsts`` holds each group's first column. The ``blank`` groups before them only fill the first strip."""
-        groups, panels = len(firsts), -(-height // panel_rows)
+        """Pack and multiply ``height`` rows. ``source`` and the last five arguments are addresses.
+
+        ``firsts`` holds each group's first column. The ``blank`` groups before them only fill the first strip.
+        """
+        groups = len(firsts)
+        panels, words_in_all = -(-height // panel_rows), -(-height // depth)
         row_stride, column_stride = (itemsize, stride) if by_column else (stride, itemsize)
-        steps, words_in_all = table + STEP * 8 * lanes * groups, -(-height // depth)
+        table_stride = 8 * lanes * groups
+        steps = table + STEP * table_stride
         for panel in range(panels):
             # Even panels, so that none is shorter than a vector.
-            start, stop = (
-                words_in_all * panel // panels * depth,
-                min(words_in_all * (panel + 1) // panels * depth, height),
-            )
-            rows, words, tile = source + start * row_stride, -(-(stop - start) // depth), totals
+            start = words_in_all * panel // panels * depth
+            stop = min(words_in_all * (panel + 1) // panels * depth, height)
+            words = -(-(stop - start) // depth)
+            rows = source + start * row_stride
+            tile = totals
             for first in range(0, groups, strip_groups):
                 # Each strip is packed just before it is used, and the next one is fetched behind its products.
                 for group in range(max(first, blank), first + strip_groups):
-                    _pack(
-                        name,
-                        (
-                            rows + firsts[group] * column_stride,
-                            stride,
-                            stop - start,
-                            staged,
-                            packed + group * group_bytes,
-                            table + 8 * lanes * group,
-                            8 * lanes * groups,
-                            state + 8 * lanes * group,
-                        ),
-                    )
+                    columns = rows + firsts[group] * column_stride
+                    out = packed + group * group_bytes
+                    entries, generator = table + 8 * lanes * group, state + 8 * lanes * group
+                    _pack(name, (columns, stride, stop - start, staged, out, entries, table_stride, generator))
+                right, right_steps = packed + first * group_bytes, steps + 8 * lanes * first
                 wraps = first + strip_groups == groups
                 coming = (source + stop * row_stride) if wraps else rows + firsts[first + strip_groups] * column_stride
                 for count, column in enumerate(range(blank * lanes, (first + strip_groups) * lanes, across)):
                     ahead, pace = coming, 0
                     if by_column and count < strip:
                         ahead, pace = coming + count * stride, depth * itemsize
-                    elif count < depth * lines and not by_column:
+                    elif count < depth * strip_lines and not by_column:
                         ahead, pace = coming + count // depth * CACHE_LINE + count % depth * stride, depth * stride
-                    left, right = (
-                        packed + column // lanes * group_bytes + column % lanes * word_bytes,
-                        packed + first * group_bytes,
-                    )
+                    left = packed + column // lanes * group_bytes + column % lanes * word_bytes
+                    left_steps = steps + 8 * column
                     skip = max(column // lanes - first, 0)  # Those groups are blank, or wholly under the diagonal.
-                    _multiply(
-                        name,
-                        (left, right, steps + 8 * column, steps + 8 * lanes * first, words, tile, skip, ahead, pace),
-                    )
+                    _multiply(name, (left, right, left_steps, right_steps, words, tile, skip, ahead, pace))
                     tile += 8 * across * strip
 
     add_panels.__qualname__ += f"_{name}"
@@ -115,7 +111,8 @@ def _unpack(tiles: Array, columns: Array, blank: int, terms: Matrix, out: Matrix
     ``columns`` holds the input's column at each packed place, or -1. The sum in brackets is of whole numbers or halves,
     and is exact.
     """
-    across, strip, tile = tiles.shape[1], tiles.shape[2], 0
+    _, across, strip = tiles.shape
+    tile = 0
     for first in range(0, len(columns), strip):
         for left in range(blank, first + strip, across):
             for b in range(strip):
@@ -152,8 +149,11 @@ class PackedProducts:
     def __init__(
         self, lanes: int, vnni: bool, depth: int, width: int, origin: Any = 0, gain: Any = 1, seed: Any = 0
     ) -> None:
-        self.target, self.depth, self.width, self.count, self.offset = (lanes, vnni), depth, width, 0, 0
-        variant, used = Variant(lanes, vnni, "f4", False, depth), -(-width // lanes)
+        self.lanes, self.vnni, self.depth, self.width = lanes, vnni, depth, width
+        self.count = 0
+        self.offset = 0  # What was taken off unsigned bytes to make them signed.
+        variant = Variant(lanes, vnni, "f4", False, depth)  # The buffers' sizes do not depend on the input's type.
+        used = -(-width // lanes)
         strip_groups = variant.strip_groups
         # Blank groups come first, where a strip has the fewest tiles. The last group overlaps the one before it.
         self.blank = -used % strip_groups
@@ -164,29 +164,28 @@ class PackedProducts:
 
         groups = len(self.firsts)
         self.table = aligned(code.TABLE_ROWS, lanes * groups, FLOAT64)
-        self.table[code.ORIGIN], self.table[code.GAIN] = (
-            np.broadcast_to(part, width)[columns] for part in (origin, gain)
-        )
+        self.table[code.ORIGIN] = np.broadcast_to(origin, width)[columns]
+        self.table[code.GAIN] = np.broadcast_to(gain, width)[columns]
         self.table[STEP] = 1
         self.state = np.random.default_rng(seed).integers(2**32, size=2 * lanes * groups, dtype=np.uint32) | 1
         self.staged = aligned((variant.panel_words + 1) * depth, 8 * lanes, _BYTE, None)
         self.packed = aligned(groups, variant.group_bytes, _BYTE, None)
         self.packed[: self.blank] = 0
-        tiles = sum(lanes * (stop - self.blank) for stop in range(strip_groups, groups + 1, strip_groups))
-        self.totals = aligned(tiles, strip_groups * lanes, FLOAT64).reshape(
-            -1, variant.tile_columns, strip_groups * lanes
-        )
+        strip = strip_groups * lanes
+        height = sum(lanes * (stop - self.blank) for stop in range(strip_groups, groups + 1, strip_groups))
+        self.totals = aligned(height, strip, FLOAT64).reshape(-1, variant.tile_columns, strip)
 
     def add(self, rows: Array) -> None:
         """Add rows of any real type. They are read where they lie, if along either axis they are contiguous."""
-        lanes, rows = self.target[0], rows.astype(rows.dtype.newbyteorder("="), copy=False)
+        rows = rows.astype(rows.dtype.newbyteorder("="), copy=False)
         rows = rows.astype(np.int8) if rows.dtype == np.bool_ else rows  # Any byte but 0 is True: Pillow's is 255.
         rows = rows.astype(np.float32) if rows.dtype == np.float16 and not READS_FLOAT16 else rows
-        by_column = rows.strides[1] != rows.itemsize and rows.strides[0] == rows.itemsize and len(rows) >= lanes
+        by_column = rows.strides[1] != rows.itemsize and rows.strides[0] == rows.itemsize and len(rows) >= self.lanes
         rows = rows if by_column or rows.strides[1] == rows.itemsize else np.ascontiguousarray(rows)
-        self.count, self.offset = self.count + len(rows), 128 * (rows.dtype == _BYTE)
+        self.count += len(rows)
+        self.offset = 128 if rows.dtype == _BYTE else 0
         buffers = (array.ctypes.data for array in (self.staged, self.packed, self.table, self.state, self.totals))
-        add_panels = _compiled(Variant(*self.target, rows.dtype.str[1:], by_column, self.depth))
+        add_panels = _compiled(Variant(self.lanes, self.vnni, rows.dtype.str[1:], by_column, self.depth))
         add_panels(rows.ctypes.data, rows.strides[by_column], len(rows), self.firsts, self.blank, *buffers)
 
     def __iadd__(self, other: PackedProducts) -> PackedProducts:
@@ -203,7 +202,8 @@ class PackedProducts:
         table, count = self.table[:, self.places], self.count
         if table[code.FAULT].any() or not np.isfinite(table).all():
             return None
-        terms, origin, units = np.zeros((5, self.width)), table[code.ORIGIN], 1 / table[code.GAIN]
+        terms = np.zeros((5, self.width))
+        origin, units = table[code.ORIGIN], 1 / table[code.GAIN]
         sums, rounded = table[code.SUMS] * units, table[code.ROUNDED_SUMS] * units
         rounded = sums if self.depth == 1 else rounded
         if self.depth == 4:
@@ -213,8 +213,9 @@ class PackedProducts:
             origin, sums = moved + self.offset, sums - count * moved
             rounded = sums
         terms[3], terms[4] = units, center * rounded / np.sqrt(count)
-        columns, products = np.full(self.table.shape[1], -1), np.empty((self.width, self.width))
+        columns = np.full(self.table.shape[1], -1)
         columns[self.places] = np.arange(self.width)
-        _unpack(self.totals, columns, self.blank * self.target[0], terms.T.copy(), products)
+        products = np.empty((self.width, self.width))
+        _unpack(self.totals, columns, self.blank * self.lanes, terms.T.copy(), products)
         squares, variance, peak = table[[code.SQUARES, code.VARIANCE, code.PEAK]] * units**2
         return products, Sums(origin, sums, squares, variance / 4, peak / 4)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba.core import cgutils
 
-I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
+I8, I32, I64 = map(ir.IntType, (8, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 Vec = ir.VectorType
 
@@ -84,9 +84,9 @@ class Variant(NamedTuple):
 
     @property
     def staged_type(self) -> Any:
-        return (
-            I8 if self.depth == 4 else F64 if self.depth == 1 or self.stored in ("f8", "i4", "u4", "i8", "u8") else F32
-        )
+        if self.depth == 4:
+            return I8
+        return F64 if self.depth == 1 or self.stored in ("f8", "i4", "u4", "i8", "u8") else F32
 
 
 class _Code:
@@ -216,7 +216,8 @@ def pack(builder: Any, variant: Variant, *arguments: Any) -> None:
     """
     source, stride, height, staged, packed, table, table_stride, state = arguments
     code, depth, kind = _Code(builder, variant), variant.depth, variant.staged_type
-    columns, step = _Columns(code, table, table_stride), variant.lanes * {I8: 1, F32: 4, F64: 8}[kind]
+    columns = _Columns(code, table, table_stride)
+    step = variant.lanes * {I8: 1, F32: 4, F64: 8}[kind]
     staged = packed if depth == 1 else staged  # In float64 they are packed once they are centred.
     _stage(code, source, stride, height, staged, step)
     # Rows that deviate by nothing fill up the last word.
@@ -263,10 +264,10 @@ def _centre(code: _Code, staged: Any, step: int, height: Any, columns: _Columns)
 
 
 def _note_underflow(code: _Code, columns: _Columns, largest: Any, smallest: float) -> None:
-    moves, is_small = (
-        code.b.fcmp_ordered(test, largest, code.constant(F64, size)) for test, size in ((">", 0), ("<", smallest))
-    )
-    columns.add(FAULT, code.b.uitofp(code.b.and_(moves, is_small), largest.type))
+    b = code.b
+    nonzero = b.fcmp_ordered(">", largest, code.constant(F64, 0))
+    too_small = b.fcmp_ordered("<", largest, code.constant(F64, smallest))
+    columns.add(FAULT, b.uitofp(b.and_(nonzero, too_small), largest.type))
 
 
 def _scale(code: _Code, height: Any, columns: _Columns, squares: Any, largest: Any) -> Any:
@@ -299,15 +300,15 @@ def _round(
     """
     b, lanes = code.b, code.lanes
     whole, sixteen = Vec(I32, lanes), code.constant(I32, 16)
-    scale, sums = b.fmul(scale, code.constant(F32, 2**16)), code.variable(I32)
+    scale = b.fmul(scale, code.constant(F32, 2**16))
+    sums = code.variable(I32)
     places = [code.at(state, (row, 4 * lanes)) for row in range(2)]
     generators = [cgutils.alloca_once_value(b, code.load(place, whole)) for place in places]
     with cgutils.for_range(b, words) as word:
         fixed = []
         for row, generator in enumerate(generators):
-            value = code.load(
-                code.at(staged, (word.index, 2 * step), (row, step)), Vec(code.variant.staged_type, lanes)
-            )
+            address = code.at(staged, (word.index, 2 * step), (row, step))
+            value = code.load(address, Vec(code.variant.staged_type, lanes))
             b.store(bits := b.mul(b.load(generator), code.constant(I32, _MULTIPLIER)), generator)
             fixed.append(b.add(b.fptosi(b.fmul(code.floats(value, F32), scale), whole), b.lshr(bits, sixteen)))
         pair = b.or_(b.lshr(fixed[0], sixteen), b.and_(fixed[1], code.constant(I32, -(2**16))))
@@ -334,20 +335,19 @@ def multiply(builder: Any, variant: Variant, *arguments: Any) -> None:
             sums = {(column, group): code.variable(kind) for column in columns for group in groups}
             with cgutils.for_range(b, words) as word:
                 code.prefetch(code.at(ahead, (word.index, pace)))
-                vectors = {
-                    group: code.load(code.at(right, (word.index, line), (group, variant.group_bytes)), whole)
-                    for group in groups
-                }
+                vectors = {}
+                for group in groups:
+                    vectors[group] = code.load(code.at(right, (word.index, line), (group, variant.group_bytes)), whole)
                 if variant.depth == 4:  # The instruction wants one side unsigned. The caller takes the 128 off again.
-                    vectors = {
-                        group: b.xor(vector, code.constant(I32, 0x80808080)) for group, vector in vectors.items()
-                    }
+                    sign_bits = code.constant(I32, 0x80808080)
+                    vectors = {group: b.xor(vector, sign_bits) for group, vector in vectors.items()}
                 for column in columns:
                     spread = code.splat(code.load(code.at(left, (word.index, line), (column, size)), kind))
                     for group in groups:
                         b.store(_dot(code, b.load(sums[column, group]), spread, vectors[group]), sums[column, group])
             for (column, group), total in sums.items():
-                place, total = code.at(totals, (column * variant.strip_groups + group, 8 * lanes)), b.load(total)
+                place = code.at(totals, (column * variant.strip_groups + group, 8 * lanes))
+                total = b.load(total)
                 if variant.depth == 1:
                     code.store(b.fadd(code.load(place, wide), total), place)
                     continue

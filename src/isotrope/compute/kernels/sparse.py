@@ -154,13 +154,11 @@ def _strips(units: int) -> tuple[Any, Any]:
 
 
 # Wide strips hide the latency of a running sum; narrower ones finish the row.
-(
-    (_scatter_wide, _gather_wide),
-    (_scatter_half, _gather_half),
-    (_scatter_pair, _gather_pair),
-    (_scatter_unit, _gather_unit),
-    (_scatter_one, _gather_one),
-) = map(_strips, (7, 4, 2, 1, 0))
+_scatter_wide, _gather_wide = _strips(7)
+_scatter_half, _gather_half = _strips(4)
+_scatter_pair, _gather_pair = _strips(2)
+_scatter_unit, _gather_unit = _strips(1)
+_scatter_one, _gather_one = _strips(0)
 
 
 @kernel

@@ -220,6 +220,15 @@ def test_any_coordinate_of_the_variables_has_to_match(kind, tmp_path):
             use(labelled("f8")[:, [0, 2, 1, 3, 4, 5]])
 
 
+@pytest.mark.parametrize("points", [np.arange(6), 1.7e9 + np.arange(6), 1.7e9 + np.arange(6) / 8 + 0.1])
+def test_a_reversed_coordinate_is_refused_whatever_its_type(points):
+    fitted = iso.PCA(2).fit(xarray.DataArray(ROWS, {"at": points}, ("row", "at")))
+    as_floats = xarray.DataArray(ROWS, {"at": points.astype(float)}, ("row", "at"))
+    assert_allclose(fitted.transform(as_floats), fitted.transform(ROWS), atol=1e-9)
+    with pytest.raises(iso.InputError, match="coordinate runs from"):
+        fitted.transform(as_floats[:, ::-1])
+
+
 def test_a_series_of_weights_is_joined_by_its_index():
     table, weights = pd.DataFrame(ROWS), pd.Series(np.arange(len(ROWS)))
     expected = np.average(ROWS, axis=0, weights=weights)

@@ -79,7 +79,7 @@ class Schema:
     empty : tuple of int
         The columns that had no value in any row of a fit. They are held at zero, and do not count as dimensions.
     coordinate : str or None
-        The ends and a checksum of an xarray coordinate that cannot serve as names: fractions, dates or tuples.
+        The ends and a checksum of the xarray coordinate. Fractions, dates and tuples have no ``names`` to check.
     """
 
     width: int

@@ -54,12 +54,14 @@ class Axes:
 
     @property
     def coordinate(self) -> str | None:
-        """Describe a coordinate of the variables that gives no `names`, well enough to tell it from another."""
+        """Describe the variables' coordinate, of whatever type, well enough to tell it from another."""
         index = None if self.labelled is None else self.labelled.indexes.get(self.labelled.dims[self.feature_axis])
-        if index is None or not len(index) or self.names:
+        if index is None or not len(index):
             return None
         texts = list(map(_spelt, index))
-        return f"{texts[0]} to {texts[-1]} (checksum {zlib.crc32(repr(texts).encode()):08x})"
+        # Fractions that differ only past float32's digits are spelt alike, so their order counts too.
+        order = index.argsort().tolist() if index.dtype.kind in "iuf" else None
+        return f"{texts[0]} to {texts[-1]} (checksum {zlib.crc32(repr((texts, order)).encode()):08x})"
 
     def rows_of(self, array: Any) -> Any:
         """Return the matrix of rows. It is a copy unless `is_view` says otherwise."""
@@ -100,10 +102,12 @@ class Axes:
 
 
 def _spelt(value: Any) -> str:
-    """Spell a point of a coordinate, in the same way whether it was stored in float32 or float64."""
+    """Spell a point of a coordinate, in the same way whichever type of number it was stored as."""
     if isinstance(value, tuple):
         return f"({', '.join(map(_spelt, value))})"
-    return str(np.float32(value) + 0) if isinstance(value, float | np.floating) else str(value)
+    if isinstance(value, float | np.floating):
+        return str(int(value) if float(value).is_integer() else np.float32(value))
+    return str(value)
 
 
 def _moved(array: Any, axis: int, to: int) -> Any:

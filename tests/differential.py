@@ -224,7 +224,11 @@ def verify(case):
     # The rows must vary along each axis as much as its value says, and most along the first.
     # A null axis feels the others' errors at first order. In float32 it must stay under the floor that makes it null.
     slack = np.where((exact[:k] < atol * exact[0]) & (atol == 1e-7), 2e-6, 4 * atol) * exact[0]
-    assert (abs(np.linalg.norm(rows @ axes.T, axis=0) - exact[:k]) <= 2 * rtol * exact[:k] + slack).all()
+    scores = rows @ axes.T
+    assert (abs(np.linalg.norm(scores, axis=0) - exact[:k]) <= 2 * rtol * exact[:k] + slack).all()
+    # That feels a tilt towards a stronger axis only at second order. The scores' correlations feel it at first.
+    allowed = np.outer(exact[:k] + slack, 10 * rtol * exact[:k] + slack)
+    assert (abs(np.triu(scores.T @ scores, 1)) <= allowed).all(), "the scores are correlated"
     if not exact[0]:
         return "constant"
 

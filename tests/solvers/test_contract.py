@@ -1,12 +1,18 @@
 """The accuracy contract, on every source, solver and type."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import isotrope as iso
+from isotrope.compute.plan import Plan
+from isotrope.core.arrays import FLOAT32
+from isotrope.inputs import source_of
+from isotrope.passes.moments import scatter_by
 from isotrope.solvers import covariance, krylov
 from isotrope.sources.source import Source
 from tests.oracles import assert_contract, assert_same_axes, centred, exact_svd, with_spreads
@@ -249,3 +255,21 @@ def test_a_dominant_component_of_wide_rows_stays_out_of_the_weak_scores(size, dt
         fitted = iso.PCA(5, center=center, solver="gram").fit(rows)
         scores = (centred(rows) if center else rows) @ fitted.components_.T / fitted.singular_values_
         assert_allclose(scores.T @ scores, np.eye(5), atol=5e-4 if dtype == np.float32 else 1e-7)
+
+
+@pytest.mark.parametrize("wild", [np.s_[0], np.s_[7], np.s_[::128]])
+@pytest.mark.parametrize("size", [300, 3000, 10_000])
+def test_float32s_error_bars_hold_beside_wild_rows(size, wild):
+    rows = np.random.default_rng(0).standard_normal((2**14, 64), np.float32)
+    rows[wild] *= size
+    found, deviations = scatter_by(Plan(FLOAT32, "blas", 2048), source_of(rows).whole()), centred(rows)
+    values, axes = np.linalg.eigh(deviations.T @ deviations)
+    assert (abs(np.vecdot(axes, found.scatter @ axes, axis=0) - values) <= found.rounding_error @ axes**2).all()
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array, lambda rows: pd.DataFrame(rows).assign(x=0.5)])
+@pytest.mark.parametrize("first", [2**62 + 500, -(2**60) - 100, 2**54 + 2])
+def test_wide_integers_that_hardly_vary_keep_their_variance(first, store, any_size):
+    rows = np.full((100_000, 1), first)
+    rows[-1] += 1
+    assert_allclose([iso.var(store(rows))[0], iso.cov(store(rows))[0, 0]], 1e-5, rtol=1e-10)

@@ -5,9 +5,10 @@ Rows are measured from an origin near their mean, so that their offset is never 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from isotrope.core.moments import Centre, Moments, RFactor, leaf_rows, mean_squa
 from isotrope.core.resources import require_room
 from isotrope.sources.block import Block, Tile
 from isotrope.sources.buffers import frozen
-from isotrope.sources.integers import has_wide_integers
+from isotrope.sources.integers import has_wide_integers, subtract_exactly
 from isotrope.sources.source import Source
 
 # float32 adds integers exactly up to here. No partial sum of products exceeds the largest sum of squares.
@@ -41,6 +42,9 @@ _SHORTEST_EXACT = 256
 # Where under this share of a column's values repeat, its rounding errors are random, and this many times smaller than
 # ROUNDING, which is the worst case.
 _FEW_REPEATS, _RANDOM_GAIN = 0.03, 8.0
+# A sample's bulk lacks this many values at each end. On Gaussian rows, that and chance lower its variance by up to
+# about this factor.
+_TRIMMED, _SAMPLE_SLACK = 2, 1.5
 # The range of the origin's dither, in standard deviations: enough to change how each value rounds, and too little to
 # make the rounding larger.
 _DITHER = 0.2
@@ -70,6 +74,8 @@ def block_moments(block: Block, precision: Precision = "input") -> Moments:
     """Gather the mean and scatter, in the cheapest arithmetic that is as exact as asked."""
     if not block.count:
         return _no_moments(block, block.width, block.width)
+    if moments := _of_wide_integers(partial(block_moments, precision=precision), block):
+        return moments
     return _first_in_range(scatter_by, block, block.planner.scatter(block, precision))
 
 
@@ -77,7 +83,22 @@ def block_variances(block: Block) -> Moments:
     """Gather only each column's mean and sum of squares, in float64."""
     if not block.count:
         return _no_moments(block, block.width)
+    if moments := _of_wide_integers(block_variances, block):
+        return moments
     return _first_in_range(variances_by, block, block.planner.variances(block))
+
+
+@np.errstate(all="ignore")
+def _of_wide_integers(gather: Callable[[Block], Moments], block: Block) -> Moments | None:
+    """Gather the moments of integers past 2 ** 53 from their exact deviations. Return None for other numbers.
+
+    The nearest float64 may be hundreds from their mean, so the deviations need an origin of their own.
+    """
+    if block.dtype.kind not in "iuc" or not has_wide_integers(block.dtype, origin := _origin(block.sample())):
+        return None
+    parts = (part.holding(subtract_exactly(part.values, origin)) for _, part in block.sub_blocks())
+    found = reduce(operator.add, map(gather, parts))
+    return replace(found, centre=replace(found.centre, origin=origin, shift=found.mean))
 
 
 def _first_in_range(gather: Callable[[Plan, Block], Moments | None], block: Block, plans: Iterable[Plan]) -> Moments:
@@ -104,8 +125,7 @@ def scatter_by(plan: Plan, block: Block) -> Moments | None:
     if plan.kernel == "packed":
         from isotrope.passes.packed import packed_scatter
 
-        return None if has_wide_integers(block.dtype, origin) else packed_scatter(plan, block, origin, sample)
-    rounding = ROUNDING[FLOAT64]
+        return packed_scatter(plan, block, origin, sample)
     exact = plan.arithmetic == FLOAT32 and block.dtype.kind in "iub"
     if exact:
         exact_rows = int(_EXACT_FLOAT32 / (1.5 * mean_squares(sample, origin).max() + 1))
@@ -114,12 +134,17 @@ def scatter_by(plan: Plan, block: Block) -> Moments | None:
         plan = plan._replace(tile_rows=min(plan.tile_rows, exact_rows))
     elif plan.arithmetic == FLOAT32:
         origin = _dithered(origin, np.sqrt(mean_squares(sample, origin)), plan.split)
-        rounding = _float32_rounding(sample)
     if plan.kernel == "loop":
-        sums = _scatter_by_loop(plan, block, origin)
+        found = _scatter_by_loop(plan, block, origin)
     else:
-        sums = _scatter_by_blas(plan, block, origin, exact)
-    return sums and Moments.from_sums(block.count, origin, *sums, rounding, len(block))
+        found = _scatter_by_blas(plan, block, origin, exact)
+    if found is None:
+        return None
+    sums, products = found
+    rounding = ROUNDING[FLOAT64]
+    if plan.arithmetic == FLOAT32 and not exact:
+        rounding = _float32_rounding(sample, products.diagonal() / block.count)
+    return Moments.from_sums(block.count, origin, sums, products, rounding, len(block))
 
 
 @np.errstate(all="ignore")
@@ -163,11 +188,20 @@ def _dithered(origin: Vector, stds: Vector, split: Split | None) -> Vector:
     return moved.astype(FLOAT32).astype(FLOAT64)
 
 
-def _float32_rounding(sample: Array) -> Any:
-    """Return the relative error of each column's float32 sums of products, which is least where no value repeats."""
+def _float32_rounding(sample: Array, gathered: Vector) -> Any:
+    """Return the relative error of each column's float32 sums of products, given the mean squares that they came to.
+
+    Errors average out over many varied values of like size. They do not where values repeat, nor in the share of a sum
+    that comes from a few wild rows, which is the share that the bulk of a sample does not account for.
+    """
+    if len(sample) <= 1 / _FEW_REPEATS:
+        return ROUNDING[FLOAT32]
     ordered = np.sort(sample, axis=0)
-    varied = (ordered[1:] == ordered[:-1]).mean(axis=0) < _FEW_REPEATS if len(sample) > 1 / _FEW_REPEATS else False
-    return ROUNDING[FLOAT32] / np.where(varied, _RANDOM_GAIN, 1.0)
+    varied = (ordered[1:] == ordered[:-1]).mean(axis=0) < _FEW_REPEATS
+    ratio = ordered[_TRIMMED:-_TRIMMED].var(axis=0, dtype=FLOAT64) / gathered
+    # A sample that varies far more than all the rows do has fallen in step with the wild ones.
+    bulk = np.where(varied, np.fmin(_SAMPLE_SLACK * np.minimum(ratio, 1 / ratio), 1), 0)
+    return ROUNDING[FLOAT32] * (1 - bulk + bulk / _RANDOM_GAIN)
 
 
 def _scatter_by_blas(plan: Plan, block: Block, origin: Vector, exact: bool) -> tuple[Vector, Matrix] | None:
@@ -252,8 +286,6 @@ def variances_by(plan: Plan, block: Block) -> Moments | None:
     if plan.kernel == "at once":
         return at_once(block.values, diagonal=True)
     origin = _origin(block.sample(_ROUGH_SAMPLE), plan.split)
-    if plan.kernel == "loop" and has_wide_integers(block.dtype, origin):
-        return None
     gather = _variances_by_loop if plan.kernel == "loop" else _variances_by_blas
     sums, squares = gather(plan, block, origin)
     if _out_of_range(squares, sums):

@@ -174,7 +174,7 @@ class TableParser:
             return columns.TEXT
         if self.width == 1:
             return None
-        if self._headings and not any(map(str.strip, self._headings[: at + 1])):
+        if self._headings and not any(map(str.strip, islice(self._headings, at + 1))):
             return columns.LIKELY_ID  # pandas leaves each level of an index unnamed.
         kind = columns.identifier_kind(heading or "", map(loose_number, cells), self.options)
         # With no header to go by, a count is an ID only in the first column.

@@ -57,7 +57,8 @@ class IncompleteGaussian(Gaussian):
             condition_low_rank(residuals, empty, np.full(block.width, 1 + _RIDGE), self.axes)
             residuals -= residuals @ self.axes.T @ self.axes
         dof = np.maximum(self.residual_dof(np.vstack([empty, np.zeros(block.width, bool)])), 1)
-        quantiles = chdtri(dof, _MATCHED_ALPHA)
+        distinct, places = np.unique(dof, return_inverse=True)
+        quantiles = chdtri(distinct, _MATCHED_ALPHA)[places]
         return np.where(empty, 0, residuals**2) * (quantiles[-1] / quantiles[:-1, None])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -161,31 +162,39 @@ def condition(deviations: Matrix, empty: Array, precision: Matrix, weights: Vect
     Given ``weights``, return the weighted sum of the rows' conditional covariances.
     """
     hidden = None if weights is None else np.zeros_like(precision)
-    counts = empty.sum(axis=1)
-    for count in np.unique(counts[counts > 0]):
-        alike = np.flatnonzero(counts == count)
-        # Rows with the same number of empty cells share one batched solve.
-        for rows in np.array_split(alike, min(len(alike), len(alike) * count**2 // (8 * CACHED_CELLS) + 1)):
-            columns = empty[rows].nonzero()[1].reshape(-1, count)
-            pairs = (columns[:, :, None], columns[:, None, :])
-            gradient = np.take_along_axis(deviations[rows] @ precision, columns, axis=1)
-            # Multiplying by the inverse would lose the digits that keep a dependent column dependent.
-            deviations[rows[:, None], columns] -= np.linalg.solve(precision[pairs], gradient[:, :, None])[:, :, 0]
-            if hidden is not None and weights is not None:
-                roots = inverse_root(precision[pairs])
-                np.add.at(hidden, pairs, roots.mT @ roots * weights[rows, None, None])
+    for rows, columns in _batches(empty):
+        pairs = (columns[:, :, None], columns[:, None, :])
+        gradient = np.take_along_axis(deviations[rows] @ precision, columns, axis=1)
+        # Multiplying by the inverse would lose the digits that keep a dependent column dependent.
+        deviations[rows[:, None], columns] -= np.linalg.solve(precision[pairs], gradient[:, :, None])[:, :, 0]
+        if hidden is not None and weights is not None:
+            roots = inverse_root(precision[pairs])
+            np.add.at(hidden, pairs, roots.mT @ roots * weights[rows, None, None])
     return hidden
 
 
 def condition_low_rank(deviations: Matrix, empty: Array, diagonal: Vector, factors: Matrix) -> None:
     """Do as `condition` does, for the precision ``diag(diagonal) - factors.T @ factors`` and empty cells at zero."""
-    scores = deviations @ factors.T
-    for row in np.flatnonzero(empty.any(axis=1)):
-        scale = diagonal[empty[row]] ** -0.5
-        part = factors[:, empty[row]] * scale
+    scores, scale, rank = deviations @ factors.T, diagonal**-0.5, len(factors)
+    scaled = np.ascontiguousarray((factors * scale).T)
+    for rows, columns in _batches(empty, rank):
+        parts, count = scaled[columns], columns.shape[1]
         # The push-through identity gives a choice of two systems, and the smaller is solved.
-        if len(scale) <= len(part):
-            moves = np.linalg.solve(np.eye(len(scale)) - part.T @ part, scores[row] @ part)
+        if count <= rank:
+            moves = np.linalg.solve(np.eye(count) - parts @ parts.mT, parts @ scores[rows, :, None])
         else:
-            moves = np.linalg.solve(np.eye(len(part)) - part @ part.T, scores[row]) @ part
-        deviations[row, empty[row]] = moves * scale
+            moves = parts @ np.linalg.solve(np.eye(rank) - parts.mT @ parts, scores[rows, :, None])
+        deviations[rows[:, None], columns] = moves[:, :, 0] * scale[columns]
+
+
+def _batches(empty: Array, rank: int | None = None) -> Iterator[tuple[Array, Array]]:
+    """Yield rows that have equally many empty cells, and so can share a batched solve, with those cells' columns.
+
+    A row's system holds ``rank`` numbers for each of its empty cells or, without a rank, is square.
+    """
+    counts = empty.sum(axis=1)
+    for count in np.unique(counts[counts > 0]):
+        alike = np.flatnonzero(counts == count)
+        cells = len(alike) * count * (count if rank is None else rank)
+        for rows in np.array_split(alike, min(len(alike), cells // (8 * CACHED_CELLS) + 1)):
+            yield rows, empty[rows].nonzero()[1].reshape(-1, count)

@@ -54,6 +54,8 @@ ITERATION_PASSES = 8
 # They need this many columns to earn back their packing, and this many rows to earn back their float64 totals.
 # Unpacking those totals also needs half as many rows as columns, or in float64 twice as many.
 _PACKED_COLUMNS, _PACKED_ROWS = 48, 128
+# In float64, they need this many columns to beat the scatter's loop.
+_PACKED_FLOAT64_COLUMNS = 128
 # What packing a cell costs.
 _PACKING = 8
 # The cost of a multiply-add in bytes, as a share of one in int16.
@@ -234,8 +236,11 @@ class Planner:
         tries_float32 = height * width**2 > self.small_job and (exact or (rounds and single))
         types = [FLOAT32, FLOAT64] if tries_float32 else [FLOAT64]
         split = self._split(rows, None, rows.job_rows)
+        plain = unweighted and not split and rows.storage == "rows" and rows.dtype == types[0]
+        loops = plain and width <= _NARROW_SCATTER and self._pays(_SCATTER_SAVING * width * rows.job_rows)
+        loop_is_best = loops and not rounds and width < _PACKED_FLOAT64_COLUMNS
 
-        if unweighted and rows.storage not in ("sparse", "device"):
+        if unweighted and rows.storage not in ("sparse", "device") and not loop_is_best:
             packing = self.packing(rows.dtype, width, rows.job_rows, rounds)
             by_split = _SPLIT_BESIDE_PACKED * (split.cost + _SCAN * width) * types[0].itemsize / 4 if split else np.inf
             if packing and packing.cost * width**2 / 2 < by_split:
@@ -243,8 +248,7 @@ class Planner:
                 tile_rows = height if as_stored else _in_whole_panels(_CONVERTED_CELLS / width)
                 yield Plan(packing.arithmetic, "packed", max(tile_rows, 1), threads=max(2 * height // width, 1))
 
-        plain = unweighted and not split and rows.storage == "rows" and rows.dtype == types[0]
-        if plain and width <= _NARROW_SCATTER and self._pays(_SCATTER_SAVING * width * rows.job_rows):
+        if loops:
             yield Plan(types[0], "loop", height)
 
         for dtype in types:

@@ -32,7 +32,7 @@ from isotrope.core.moments import Centre, Moments, RFactor, leaf_rows, mean_squa
 from isotrope.core.resources import require_room
 from isotrope.sources.block import Block, Tile
 from isotrope.sources.buffers import frozen
-from isotrope.sources.integers import has_wide_integers, subtract_exactly
+from isotrope.sources.integers import can_hold_wide_integers, has_wide_integers, subtract_exactly
 from isotrope.sources.source import Source
 
 # float32 adds integers exactly up to here. No partial sum of products exceeds the largest sum of squares.
@@ -74,7 +74,8 @@ def block_moments(block: Block, precision: Precision = "input") -> Moments:
     """Gather the mean and scatter, in the cheapest arithmetic that is as exact as asked."""
     if not block.count:
         return _no_moments(block, block.width, block.width)
-    if moments := _of_wide_integers(partial(block_moments, precision=precision), block):
+    gather = partial(block_moments, precision=precision)
+    if can_hold_wide_integers(block.dtype) and (moments := _of_wide_integers(gather, block)):
         return moments
     return _first_in_range(scatter_by, block, block.planner.scatter(block, precision))
 
@@ -83,7 +84,7 @@ def block_variances(block: Block) -> Moments:
     """Gather only each column's mean and sum of squares, in float64."""
     if not block.count:
         return _no_moments(block, block.width)
-    if moments := _of_wide_integers(block_variances, block):
+    if can_hold_wide_integers(block.dtype) and (moments := _of_wide_integers(block_variances, block)):
         return moments
     return _first_in_range(variances_by, block, block.planner.variances(block))
 
@@ -94,7 +95,8 @@ def _of_wide_integers(gather: Callable[[Block], Moments], block: Block) -> Momen
 
     The nearest float64 may be hundreds from their mean, so the deviations need an origin of their own.
     """
-    if block.dtype.kind not in "iuc" or not has_wide_integers(block.dtype, origin := _origin(block.sample())):
+    origin = _origin(block.sample())
+    if not has_wide_integers(block.dtype, origin):
         return None
     parts = (part.holding(subtract_exactly(part.values, origin)) for _, part in block.sub_blocks())
     found = reduce(operator.add, map(gather, parts))

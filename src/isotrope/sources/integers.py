@@ -43,6 +43,10 @@ def may_be_rounded(array: Array) -> bool:
     return array.dtype == FLOAT64 and bool((np.abs(array) >= EXACT_WHOLE).any())
 
 
+def can_hold_wide_integers(dtype: DType) -> bool:
+    return dtype.kind == "c" or _is_64_bit_integer(dtype)
+
+
 def has_wide_integers(dtype: DType, origin: Array) -> bool:
     """Say whether rows near this origin need `subtract_exactly`."""
     return dtype.kind == "c" or (_is_64_bit_integer(dtype) and bool(np.abs(origin).max(initial=0) >= EXACT_WHOLE / 2))

@@ -98,6 +98,7 @@ class Schema:
         return cls(width, result_dtype(stored), unit_roundoff(stored), names)
 
     def to_fields(self) -> Fields:
+        chosen = self.positions if isinstance(self.positions, tuple) else ()  # A range is in order.
         return {
             "n_features": self.width,
             "dtype": self.dtype,
@@ -106,6 +107,7 @@ class Schema:
             "image_shape": self.image_shape,
             "full_scale": self.full_scale,
             "sample_rate": self.sample_rate,
+            "feature_positions": chosen if list(chosen) != sorted(chosen) else None,
             "feature_coordinate": self.coordinate,
         }
 
@@ -120,8 +122,10 @@ class Schema:
         full_scale, rate = record.value("full_scale", float, None), record.value("sample_rate", int, None)
         record.require(full_scale is None or 0 < full_scale < math.inf, "full_scale")
         record.require(rate is None or 0 < rate < 2**31, "sample_rate")
+        positions = record.items("feature_positions", int, None)
+        record.require(positions is None or len(positions) == width, "feature_positions", "n_features")
         roundoff, coordinate = record.number_or_vector("roundoff"), record.value("feature_coordinate", str, None)
-        return cls(width, dtype, roundoff, names, image, full_scale, rate, coordinate=coordinate)
+        return cls(width, dtype, roundoff, names, image, full_scale, rate, positions, coordinate=coordinate)
 
     @property
     def holds_images(self) -> bool:

@@ -83,12 +83,10 @@ class Model(Generic[FittedResult]):
         return cls(schema, missing_values.counted(source.n_rows, result.centre.rows), result, source.announce())
 
     def to_fields(self) -> Fields:
-        chosen = self.schema.positions if isinstance(self.schema.positions, tuple) else ()  # A range is in order.
         method = {
             "kind": self.result.kind,
             "options": chosen_options(self.result.options),
             "reading_notes": self.notes or None,
-            "feature_positions": chosen if list(chosen) != sorted(chosen) else None,
         }
         return method | self.schema.to_fields() | self.missing_values.to_fields() | self.result.to_fields()
 
@@ -96,9 +94,7 @@ class Model(Generic[FittedResult]):
     def from_record(cls, record: SavedFields, result_type: Any) -> Model[Any]:
         schema = Schema.from_record(record)
         missing_values, notes = MissingValues.from_record(record), record.items("reading_notes", str, ())
-        positions = record.items("feature_positions", int, None)
-        record.require(positions is None or len(positions) == schema.width, "feature_positions", "n_features")
-        schema = replace(schema, empty=missing_values.empty, positions=positions)
+        schema = replace(schema, empty=missing_values.empty)
         return cls(schema, missing_values, result_type.from_record(record, schema), notes)
 
     @property

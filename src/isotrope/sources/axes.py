@@ -6,6 +6,7 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from numbers import Integral
 from typing import Any
 
@@ -58,7 +59,8 @@ class Axes:
         index = None if self.labelled is None else self.labelled.indexes.get(self.labelled.dims[self.feature_axis])
         if index is None or not len(index):
             return None
-        texts = list(map(_spelt, index))
+        spelt = cache(_spelt)  # A stacked grid repeats each level's few values many times.
+        texts = [f"({', '.join(map(spelt, point))})" if isinstance(point, tuple) else _spelt(point) for point in index]
         # Fractions that differ only past float32's digits are spelt alike, so their order counts too.
         order = index.argsort().tolist() if index.dtype.kind in "iuf" else None
         return f"{texts[0]} to {texts[-1]} (checksum {zlib.crc32(repr((texts, order)).encode()):08x})"
@@ -102,9 +104,7 @@ class Axes:
 
 
 def _spelt(value: Any) -> str:
-    """Spell a point of a coordinate, in the same way whichever type of number it was stored as."""
-    if isinstance(value, tuple):
-        return f"({', '.join(map(_spelt, value))})"
+    """Spell a value of a coordinate, in the same way whichever type of number it was stored as."""
     if isinstance(value, float | np.floating):
         return str(int(value) if float(value).is_integer() else np.float32(value))
     return str(value)

@@ -16,7 +16,7 @@ from isotrope.passes.moments import block_moments
 from tests.devices.conftest import needs_cuda
 from tests.devices.structured import STRUCTURED, mixed
 from tests.oracles import assert_contract, assert_same_axes, centred, exact_svd, with_spreads
-from tests.torch_settings import DEVICES
+from tests.torch_settings import DEVICES, reduced
 
 
 def make(name, n, d, dtype="float32"):
@@ -143,12 +143,9 @@ def test_shrinkage_deals_the_same_folds_as_the_host(n, d, put, small_pieces):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_tensors_come_back_as_tensors_whatever_the_matmul_setting(dtype, place, cloud):
     rows = torch.tensor(cloud + 10, dtype=dtype, device=place, requires_grad=True)
-    torch.set_float32_matmul_precision("medium")
-    try:
+    with reduced("medium"):
         fitted = iso.PCA(3, device=place).fit(rows)
         scores = fitted.transform(rows)
-    finally:
-        torch.set_float32_matmul_precision("highest")
     assert (scores.device.type, scores.dtype) == (place, torch.float32)
     assert_contract(fitted.singular_values_, exact_svd(rows.detach().double().cpu().numpy())[0], "float64")
     assert fitted.inverse_transform(scores).device.type == iso.cov(rows).device.type == place

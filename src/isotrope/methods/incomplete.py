@@ -51,7 +51,7 @@ class IncompleteGaussian(Gaussian):
         if len(self.axes) == block.width:
             return np.zeros(empty.shape)
         tiles = project(self.standardization, self.axes, block)
-        residuals = np.concatenate([np.array(block.fetch(tile)) for _, _, tile in tiles])
+        residuals = np.concatenate([block.fetch(tile) for _, _, tile in tiles])
         for _ in range(2):
             residuals[empty] = 0
             condition_low_rank(residuals, empty, np.full(block.width, 1 + _RIDGE), self.axes)
